@@ -1,0 +1,1 @@
+"""The runner process: scheduling, workspaces, the claude process, limits and control."""

@@ -1,0 +1,1 @@
+"""repos.yaml → validated matrix → ordered trials."""

@@ -1,0 +1,171 @@
+"""The state of a run: a fold over its journal. No I/O, and no clock but the entries' own."""
+
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
+
+from runner.matrix.model import Matrix
+from runner.record import journal as j
+from runner.record.folder import Manifest
+from runner.record.trial import Attempt, Trial
+from runner.stream.figures import Summary
+
+Plan = Iterable[tuple[str, str, int]]
+
+
+class RunState:
+    def __init__(self, manifest: Manifest, summary_of: Callable[[int], Summary], plan: Plan | None = None) -> None:
+        limits = manifest.matrix.limits
+        self.manifest = manifest
+        self.matrix = manifest.matrix
+        self.facts = dict(manifest.facts)
+        self.settings = j.Tuned(0, self.matrix.concurrency, limits.total_usd, limits.trial_usd, paused=False)
+        self.trials: dict[str, Trial] = {}  # in the order in which they run
+        self.cells: dict[tuple[str, str], list[Trial]] = {}
+        self.attempts: dict[int, Attempt] = {}
+        self.running: dict[int, Attempt] = {}
+        self.preparing: dict[str, Trial] = {}
+        self.clones: dict[str, j.Cloned] = {}
+        self.notes: list[str] = []
+        self.opened: j.Opened | None = None
+        self.closed: j.Closed | None = None
+        self.hold: j.Held | None = None
+        self.rehearsal: j.Rehearsed | None = None
+        self.judge_usd = 0.0
+        self.version = 0  # counts the entries that changed any trial's result
+        self.task_versions: dict[str, int] = {}
+        self._summary_of = summary_of
+        self._plans = 0
+        self._ended_usd = 0.0
+        self._ended_tokens = 0
+        self._ended_exact = True
+        self._add(self.matrix.order(manifest.seed) if plan is None else plan)
+
+    @property
+    def state(self) -> str:
+        return self.closed.state if self.closed else "paused" if self.settings.paused else "running"
+
+    @property
+    def spend_usd(self) -> float:
+        return self._ended_usd + sum([attempt.figures.cost_usd or 0.0 for attempt in self.running.values()])
+
+    @property
+    def spend_exact(self) -> bool:
+        return self._ended_exact and not self.running
+
+    @property
+    def tokens(self) -> int:
+        return self._ended_tokens + sum([attempt.figures.tokens.total for attempt in self.running.values()])
+
+    @property
+    def succeeded(self) -> bool:
+        return all(trial.decided or (trial.counted and trial.status == "done") for trial in self.trials.values())
+
+    def passed(self, trial: Trial) -> bool | None:
+        return trial.passed(self.matrix.tasks[trial.task].graded)
+
+    def matching(self, pattern: str) -> list[Trial]:
+        """By id or glob; `task` and `task/arm` stand for all their trials."""
+        if pattern in self.trials:
+            return [self.trials[pattern]]
+        globs = (pattern, pattern.rstrip("/") + "/*")
+        return [trial for trial in self.trials.values() if any(fnmatchcase(trial.id, glob) for glob in globs)]
+
+    def apply(self, entry: j.Entry) -> None:
+        """An entry that names no known trial or attempt is ignored: the line that named it was damaged."""
+        match entry:
+            case j.Started() if trial := self.trials.get(entry.trial):
+                attempt = self.attempts[entry.n] = self.running[entry.n] = Attempt(entry, self.settings.concurrency)
+                trial.attempts += (attempt,)
+                trial.queued, trial.skip, trial.preparing = False, None, None
+                self.preparing.pop(trial.id, None)
+                self._changed(trial)
+            case j.Ended() if entry.n in self.running:
+                self._end(self.running.pop(entry.n), entry)
+            case j.Preparing() if trial := self.trials.get(entry.trial):
+                trial.preparing = entry if entry.step else None
+                if entry.step:
+                    self.preparing[trial.id] = trial
+                else:
+                    self.preparing.pop(trial.id, None)
+            case j.Stalled() | j.Stopping() | j.Flagged() | j.Graded() if entry.n in self.attempts:
+                self._annotate(self.attempts[entry.n], entry)
+            case j.Queued() | j.Skipped():
+                skip = j.Finding(entry.cause, entry.detail) if isinstance(entry, j.Skipped) else None
+                for trial in filter(None, map(self.trials.get, entry.trials)):
+                    trial.queued, trial.skip = skip is None, skip
+                    self._changed(trial)
+            case j.Opened() | j.Closed():
+                self._open_or_close(entry)
+            case j.Planned():
+                self._plan(entry.matrix)
+                self.facts |= entry.facts
+            case j.Tuned():
+                self.settings = entry
+            case j.Held():
+                self.hold = entry if entry.reason else None
+            case j.Slept():
+                for attempt in self.running.values():
+                    attempt.slept_s += entry.seconds
+                    attempt.woke_at = entry.t
+            case j.Cloned():
+                self.clones[entry.repo] = entry
+            case j.Rehearsed():
+                self.rehearsal = entry
+            case j.Noted() if entry.text not in self.notes:
+                self.notes.append(entry.text)
+
+    def _add(self, plan: Plan) -> None:
+        for task, arm, rep in plan:
+            if (name := f"{task}/{arm}/{rep}") not in self.trials:
+                trial = self.trials[name] = Trial(name, task, arm, rep, self._plans)
+                self.cells.setdefault((task, arm), []).append(trial)
+
+    def _plan(self, matrix: Matrix) -> None:
+        self.matrix = matrix
+        self._plans += 1
+        self._add(matrix.order(self.manifest.seed))
+        self.version += 1
+        self.task_versions = dict.fromkeys(matrix.tasks, self.version)
+
+    def _changed(self, trial: Trial) -> None:
+        trial.refresh(self.closed is not None)
+        self.version += 1
+        self.task_versions[trial.task] = self.version
+
+    def _end(self, attempt: Attempt, entry: j.Ended) -> None:
+        attempt.ended, attempt.stalled, attempt.summary = entry, False, self._summary_of(entry.n)
+        figures = attempt.figures = attempt.summary.figures
+        self._ended_usd += figures.cost_usd or 0.0
+        self._ended_tokens += figures.tokens.total
+        self._ended_exact &= figures.cost_exact or not figures.tokens.total
+        trial = self.trials[attempt.started.trial]
+        trial.queued = entry.again
+        self._changed(trial)
+
+    def _annotate(self, attempt: Attempt, entry: j.Stalled | j.Stopping | j.Flagged | j.Graded) -> None:
+        if isinstance(entry, j.Stalled):
+            attempt.stalled = entry.stalled
+        elif isinstance(entry, j.Stopping):
+            attempt.stopping = entry.cause
+        elif isinstance(entry, j.Flagged):
+            attempt.findings = entry.findings
+        else:
+            attempt.grade = entry
+            self.judge_usd += entry.judge_usd
+        self._changed(self.trials[attempt.started.trial])
+
+    def _open_or_close(self, entry: j.Opened | j.Closed) -> None:
+        if isinstance(entry, j.Opened):
+            self.opened, self.closed = entry, None
+        else:
+            self.closed = entry
+        self.hold = None
+        for trial in self.preparing.values():
+            trial.preparing = None
+        self.preparing.clear()
+        stopped = self.closed if self.closed and self.closed.state == "stopped" else None
+        for trial in self.trials.values():
+            if trial.queued:
+                trial.skip = j.Finding(stopped.reason) if stopped and not trial.attempts else None
+                self._changed(trial)
+        self.version += 1

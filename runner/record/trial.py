@@ -1,0 +1,137 @@
+"""Trials and their attempts, as the journal has told them so far."""
+
+from collections.abc import Callable
+from operator import attrgetter
+
+from msgspec import Struct
+
+from runner.record.journal import Ended, Finding, Graded, Preparing, Started
+from runner.record.problems import INVALIDATING, OWN_LIMITS
+from runner.stream.figures import Figures, Status, Summary
+
+_NOTHING = Figures()
+
+
+class Attempt(Struct, gc=False):
+    started: Started
+    concurrency: int
+    figures: Figures = _NOTHING
+    progressed_at: float = 0.0
+    slept_s: float = 0.0
+    woke_at: float = 0.0
+    stalled: bool = False
+    stopping: str = ""
+    ended: Ended | None = None
+    summary: Summary | None = None
+    findings: tuple[Finding, ...] = ()
+    grade: Graded | None = None
+
+    def age(self, now: float) -> float:
+        return now - self.started.t - self.slept_s
+
+    def silence(self, now: float) -> float:
+        return now - max(self.progressed_at, self.started.t, self.woke_at)
+
+
+class Trial(Struct, gc=False):
+    id: str
+    task: str
+    arm: str
+    rep: int
+    plan: int = 0  # how many times the matrix had grown when this trial joined it
+    attempts: tuple[Attempt, ...] = ()
+    queued: bool = True
+    preparing: Preparing | None = None
+    skip: Finding | None = None
+    # Set by `refresh`, because every screen and report asks for them many times.
+    status: Status = "queued"
+    counted: bool = False
+
+    def refresh(self, run_closed: bool) -> None:
+        last = self.last
+        if last and not last.ended:
+            self.status = "running"
+        elif self.queued and not run_closed:
+            self.status = "queued"
+        elif self.skip and self.skip.code == "cancelled":
+            self.status = "cancelled"
+        elif last and last.ended:
+            self.status = last.ended.status
+        else:
+            self.status = "skipped" if self.skip else "queued"
+        self.counted = (self.status == "done" or self.lower_bound) and not (
+            last and last.findings and any(finding.code in INVALIDATING for finding in last.findings)
+        )
+
+    @property
+    def last(self) -> Attempt | None:
+        return self.attempts[-1] if self.attempts else None
+
+    @property
+    def figures(self) -> Figures:
+        return self.attempts[-1].figures if self.attempts else _NOTHING
+
+    @property
+    def summary(self) -> Summary | None:
+        return self.attempts[-1].summary if self.attempts else None
+
+    @property
+    def duration_s(self) -> float | None:
+        return last.ended.duration_s if (last := self.last) and last.ended else None
+
+    @property
+    def stalled(self) -> bool:
+        return self.status == "running" and self.attempts[-1].stalled
+
+    @property
+    def lower_bound(self) -> bool:
+        return self.status in ("timed_out", "over_limit") and any(f.code in OWN_LIMITS for f in self.findings)
+
+    @property
+    def decided(self) -> bool:
+        return self.skip is not None and self.skip.code == "decided"
+
+    @property
+    def needs_attention(self) -> bool:
+        if self.status == "running":
+            return self.stalled or any(finding.code in INVALIDATING for finding in self.findings)
+        return self.status != "queued" and not self.decided and not (self.counted and self.status == "done")
+
+    @property
+    def spend_usd(self) -> float:
+        return sum([attempt.figures.cost_usd or 0.0 for attempt in self.attempts])
+
+    @property
+    def findings(self) -> list[Finding]:
+        found = [self.skip] if self.skip else []
+        if last := self.last:
+            if last.ended and last.ended.cause:
+                found.append(Finding(last.ended.cause, last.ended.detail))
+            found += last.findings
+            if last.summary and last.summary.broken_lines:
+                found.append(Finding("broken_lines", f"{last.summary.broken_lines} skipped"))
+            if last.grade and last.grade.passed is None:
+                found.append(Finding("ungraded", "; ".join(last.grade.notes)))
+        return found
+
+    def passed(self, graded: bool) -> bool | None:
+        """`graded` says whether its task has a grader."""
+        if self.lower_bound:
+            return False if graded else None
+        return last.grade.passed if graded and (last := self.last) and last.grade else None
+
+    def value(self, metric: str) -> float | None:
+        """None where the recording cannot show it."""
+        if (summary := self.summary) and metric in summary.unknown:
+            return None
+        return METRICS[metric](self)
+
+
+METRICS: dict[str, Callable[[Trial], float | None]] = {
+    "cost_usd": attrgetter("figures.cost_usd"),
+    "duration_s": attrgetter("duration_s"),
+    "tokens": attrgetter("figures.tokens.total"),
+    **{kind: attrgetter(f"figures.tokens.{kind}") for kind in ("input", "output", "cache_read", "cache_write")},
+    **{name: attrgetter(f"figures.{name}") for name in ("turns", "tool_calls", "reads", "greps", "bash")},
+    "payload_chars": attrgetter("figures.payload_chars"),
+}

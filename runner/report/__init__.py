@@ -1,0 +1,1 @@
+"""Validity, statistics and analyses, and one module per output format."""

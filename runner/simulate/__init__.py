@@ -1,0 +1,1 @@
+"""The stand-in agent and the scripted Messages API."""

@@ -1,0 +1,1 @@
+"""Claude's lines → typed events → the state of one attempt. No I/O."""

@@ -1,0 +1,87 @@
+"""Figures and untrusted text, as people read them."""
+
+import re
+
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+UNKNOWN = "–"
+
+
+def inert(text: str) -> str:
+    """Keeps newlines and tabs; whatever else a terminal would obey becomes a visible mark."""
+    return _UNSAFE.sub("�", text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, limit: int = 400) -> str:
+    """The start of a text as one inert line."""
+    line = " ".join(text[: limit * 2].split())
+    if len(line) > limit or len(text) > limit * 2:
+        line = line[: limit - 1] + "…"
+    return line if line.isprintable() else inert(line)
+
+
+def money(usd: float | None, exact: bool = True) -> str:
+    if usd is None:
+        return UNKNOWN
+    digits = 3 if 0 < usd < 0.0995 else 2
+    return f"{'' if exact else '~'}${usd:,.{digits}f}"
+
+
+def budget(usd: float) -> str:
+    return f"${usd:,.0f}" if usd == int(usd) else money(usd)
+
+
+def amount(value: float | None) -> str:
+    """7, 7.5, 41.2k, 601k, 2.8M."""
+    if value is None:
+        return UNKNOWN
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if value >= size * 0.9995:
+            scaled = value / size
+            return f"{scaled:.{0 if scaled >= 99.95 else 1}f}{suffix}"
+    return f"{value:.0f}" if value >= 99.95 else f"{value:.1f}".removesuffix(".0")
+
+
+def duration(seconds: float | None) -> str:
+    """0.4s, 41s, 2m04s, 1h05m."""
+    if seconds is None:
+        return UNKNOWN
+    return f"{max(seconds, 0):.1f}s" if seconds < 9.95 else elapsed(round(seconds))
+
+
+def elapsed(seconds: float) -> str:
+    """A running timer: whole seconds, so that it redraws once a second."""
+    minutes, rest = divmod(max(int(seconds), 0), 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h{minutes % 60:02}m"
+    return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+
+
+def clock(seconds: float) -> str:
+    minutes, rest = divmod(max(int(seconds), 0), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
+
+
+def change(ratio: float | None) -> str:
+    """-0.21 reads "21% lower"."""
+    if ratio is None:
+        return UNKNOWN
+    percent = round(abs(ratio) * 100)
+    return f"{percent}% {'lower' if ratio < 0 else 'higher'}" if percent else "the same"
+
+
+def share(part: float, whole: float) -> str:
+    return f"{part / whole:.0%}" if whole else UNKNOWN
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listing(names: list[str], limit: int = 6) -> str:
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more
+
+
+def short_tool(name: str) -> str:
+    """mcp__codegraph__codegraph_explore → codegraph_explore."""
+    return name.split("__", 2)[-1] if name.startswith("mcp__") else name

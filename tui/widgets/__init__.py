@@ -1,0 +1,1 @@
+"""Widgets draw state and never own it."""
