@@ -2,8 +2,11 @@
 
 import re
 
+from rich.cells import cell_len, set_cell_size
+
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 UNKNOWN = "–"
+Line = tuple[tuple[str, str], ...]  # pieces of text, each with the name of its style
 
 
 def inert(text: str) -> str:
@@ -17,6 +20,18 @@ def one_line(text: str, limit: int = 400) -> str:
     if len(line) > limit or len(text) > limit * 2:
         line = line[: limit - 1] + "…"
     return line if line.isprintable() else inert(line)
+
+
+def cells(text: str) -> int:
+    """Its width in a terminal."""
+    return len(text) if text.isascii() else cell_len(text)
+
+
+def fit(text: str, width: int, right: bool = False) -> str:
+    """Padded or cut to exactly that many cells."""
+    if (room := width - cells(text)) < 0:
+        return set_cell_size(text, width - 1) + "…" if width > 0 else ""
+    return " " * room + text if right else text + " " * room
 
 
 def money(usd: float | None, exact: bool = True) -> str:

@@ -40,9 +40,6 @@ class Expectation(Struct, frozen=True):
     text: str
     regex: bool = False
 
-    def met_by(self, answer: str) -> bool:
-        return bool(re.search(self.text, answer)) if self.regex else self.text in answer
-
 
 class Arm(Struct, frozen=True):
     name: str

@@ -26,6 +26,8 @@ class Manifest(Struct, kw_only=True):
     simulated: bool = False
     rehearse: bool = False
     cli_version: str = ""
+    cores: int = 0
+    model_flag: str | None = None  # --model, which a config that is added later must get too
     facts: dict[str, str] = {}  # what must stay the same for the run to be one experiment
     commits: dict[str, str] = {}
     matrix: Matrix
@@ -142,3 +144,7 @@ def recorded_runs() -> list[RunFolder]:
             return folder.manifest.stat().st_mtime
 
     return sorted((RunFolder(path) for path in RUNS.glob("*") if is_run(path)), key=created, reverse=True)
+
+
+def cli_version_fact(arm: str) -> str:
+    return f"CLI version of {arm}"

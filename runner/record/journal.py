@@ -12,7 +12,7 @@ from runner.matrix.model import Matrix
 from runner.stream.figures import Status
 from runner.stream.rates import Rates
 
-Action = Literal["cancel", "stop", "retry", "pause", "resume", "tune", "grade"]
+Action = Literal["start", "check", "cancel", "stop", "retry", "pause", "resume", "tune", "grade"]
 
 
 class Request(Struct, omit_defaults=True):

@@ -23,7 +23,7 @@ from runner.stream.rates import Rates, bundled_rates
 from runner.stream.tally import Reach
 from runner.text import listing, plural
 
-Auditor = Callable[[Arm, Summary, list[Reach]], tuple[j.Finding, ...]]
+Audit = Callable[[Arm, Summary, list[Reach]], tuple[j.Finding, ...]]
 _BASELINES = ("without", "baseline", "control")
 _LANES = 16  # logs with no timestamps replay this many at a time
 _BATCH = 100
@@ -31,7 +31,7 @@ _BATCH = 100
 
 class Logs(Source):
     def __init__(
-        self, paths: Sequence[str], layout: str | None = None, auditor: Callable[[Matrix], Auditor] | None = None
+        self, paths: Sequence[str], layout: str | None = None, auditor: Callable[[Matrix], Audit] | None = None
     ) -> None:
         super().__init__()
         self.name = os.path.basename(os.path.abspath(paths[0])) if len(paths) == 1 else plural(len(paths), "log")
@@ -81,30 +81,32 @@ class Logs(Source):
         return repeated
 
     def _matrix(self) -> Matrix:
-        """What the logs themselves say about each arm: its usual model, and any MCP server that it names."""
+        """What the logs say about each arm: its usual model, and the MCP servers that the baseline does not share."""
         cells: dict[str, set[str]] = {}
-        servers: dict[str, dict[str, dict[str, str]]] = {}
+        servers: dict[str, Counter[str]] = {}
         models: dict[str, Counter[str]] = {}
         for item, known in self._trials:
             cells.setdefault(item.task, set()).add(item.arm)
-            servers.setdefault(item.arm, {})
+            if item.arm not in servers:
+                servers[item.arm], models[item.arm] = Counter(), Counter()
             if (init := known.summary.init) and item.placed:
-                servers[item.arm] |= {name: {} for name in init.servers}
-                models.setdefault(item.arm, Counter())[init.model] += 1
+                servers[item.arm].update(init.servers.keys())
+                models[item.arm][init.model] += 1
         baseline = next((name for name in _BASELINES if name in servers), min(servers))
-        arms = {
-            name: Arm(
+        usual = {name for name, seen in servers[baseline].items() if seen * 2 > models[baseline].total()}
+        arms = {}
+        for name in sorted(servers, key=lambda name: (name != baseline, name)):
+            own = set() if name in _BASELINES else servers[name].keys() - (usual if baseline in _BASELINES else set())
+            arms[name] = Arm(
                 name,
-                model=models[name].most_common(1)[0][0] if name in models else "",
-                mcp_servers=servers[name],
-                watch=tuple(f"{tool_prefix(server)}__*" for server in servers[name]),
+                model=max(models[name], key=models[name].__getitem__, default=""),
+                mcp_servers={server: {} for server in sorted(own)},
+                watch=tuple(f"{tool_prefix(server)}__*" for server in sorted(own)),
             )
-            for name in sorted(servers, key=lambda name: (name != baseline, name))
-        }
         tasks = {name: Task(name, name, tuple(arm for arm in arms if arm in cells[name])) for name in sorted(cells)}
         return Matrix(arms, {}, tasks, baseline, runs=max(item.rep for item, _ in self._trials), concurrency=0)
 
-    def _entries(self, audit: Auditor | None, repeated: set[tuple[str, str, int]]) -> Iterator[j.Entry]:
+    def _entries(self, audit: Audit | None, repeated: set[tuple[str, str, int]]) -> Iterator[j.Entry]:
         untimed = sum(known.first is None or known.first == known.last for _, known in self._trials)
         self.approximate = bool(untimed)
         lanes = [0.0] * _LANES

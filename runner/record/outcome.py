@@ -11,6 +11,7 @@ _STATUS_BY_STOP: dict[str, Status] = {
     "stall": "timed_out",
     "timeout": "timed_out",
     "trial_usd": "over_limit",
+    "max_turns": "over_limit",
     "total_usd": "over_limit",
     **dict.fromkeys([*API_FAULTS, *FATAL], "failed"),
 }

@@ -55,6 +55,7 @@ OTHER = {
     "before_each_failed": "the arm's before_each failed",
     "check_failed": "the rehearsal found errors",
     "arm_held": "its arm is held, because the arm's first trials were invalid",
+    "allowance_spent": "its earlier attempts spent its trial_usd; `resume --trial-budget` raises that",
     "decided": "the result was already decided",
 }
 

@@ -7,7 +7,7 @@ from operator import attrgetter
 from runner.record import journal as j
 from runner.record.folder import Manifest, RunFolder
 from runner.record.state import Plan, RunState
-from runner.record.track import Frames, Log, open_log, read_events
+from runner.record.track import MAX_LINE_BYTES, Frames, Log, open_log, read_events
 from runner.stream.figures import Summary
 from runner.stream.rates import Rates
 from runner.stream.transcript import Span, Transcript
@@ -67,6 +67,13 @@ class Source(ABC):
         with open_log(self.log(n)) as file:
             file.seek(span[0])
             return file.read(span[1])
+
+    def beside(self, n: int, suffix: str) -> str:
+        """An attempt's stderr or diff, where there is one."""
+        if self.folder is None:
+            return ""
+        with open_log(self.folder.attempt(self.started[n].trial, self.started[n].attempt, suffix)) as file:
+            return file.read(MAX_LINE_BYTES).decode(errors="replace")
 
     def latest(self) -> RunState:
         return Playhead(self).seek(END)

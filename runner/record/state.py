@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from runner.matrix.model import Matrix
 from runner.record import journal as j
 from runner.record.folder import Manifest
+from runner.record.problems import OWN_LIMITS
 from runner.record.trial import Attempt, Trial
 from runner.stream.figures import Summary
 
@@ -23,6 +24,7 @@ class RunState:
         self.cells: dict[tuple[str, str], list[Trial]] = {}
         self.attempts: dict[int, Attempt] = {}
         self.running: dict[int, Attempt] = {}
+        self.completed: list[Attempt] = []  # that ran their course, in the order in which they ended
         self.preparing: dict[str, Trial] = {}
         self.clones: dict[str, j.Cloned] = {}
         self.notes: list[str] = []
@@ -92,7 +94,7 @@ class RunState:
             case j.Queued() | j.Skipped():
                 skip = j.Finding(entry.cause, entry.detail) if isinstance(entry, j.Skipped) else None
                 for trial in filter(None, map(self.trials.get, entry.trials)):
-                    trial.queued, trial.skip = skip is None, skip
+                    trial.queued, trial.skip, trial.asked_after = skip is None, skip, len(trial.attempts)
                     self._changed(trial)
             case j.Opened() | j.Closed():
                 self._open_or_close(entry)
@@ -141,6 +143,8 @@ class RunState:
         trial = self.trials[attempt.started.trial]
         trial.queued = entry.again
         self._changed(trial)
+        if entry.status == "done" or entry.cause in OWN_LIMITS:
+            self.completed.append(attempt)
 
     def _annotate(self, attempt: Attempt, entry: j.Stalled | j.Stopping | j.Flagged | j.Graded) -> None:
         if isinstance(entry, j.Stalled):

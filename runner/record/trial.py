@@ -40,6 +40,7 @@ class Trial(Struct, gc=False):
     rep: int
     plan: int = 0  # how many times the matrix had grown when this trial joined it
     attempts: tuple[Attempt, ...] = ()
+    asked_after: int = 0  # how many attempts it had when someone last asked for another
     queued: bool = True
     preparing: Preparing | None = None
     skip: Finding | None = None

@@ -78,7 +78,7 @@ class Tally:
         self._reported_s: float | None = None
         self._model_s: float | None = None
         self._retry_s = 0.0
-        self._cut_answer = False
+        self._after_text = False
 
     def feed(self, event: ev.Event, at: float) -> None:
         if handle := _HANDLERS.get(type(event)):
@@ -154,8 +154,8 @@ class Tally:
             if block.type == "tool_use":
                 self._begin_call(block, parent, at)
             elif block.type == "text" and not parent and block.text:
-                self.answer = self.answer + block.text if continues and self._cut_answer else block.text
-                self._cut_answer = True
+                self.answer = self.answer + block.text if continues and self._after_text else block.text
+                self._after_text = True
 
     def _begin_call(self, block: ev.Block, parent: str | None, at: float) -> None:
         if block.id not in self.calls:
@@ -164,7 +164,7 @@ class Tally:
             if block.name not in self.tools:
                 self.tools[block.name] = ToolUse()
             self.tools[block.name].calls += 1
-            self._cut_answer = False
+            self._after_text = False
 
     def _user(self, event: ev.User, at: float) -> None:
         for block in event.message.blocks:

@@ -1,0 +1,101 @@
+"""What all parts of the runner share: the state of the run, and the one way to change it, by the journal."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+
+from runner.execute.commands import Commands
+from runner.execute.launch import Launch, Site, launch
+from runner.execute.login import read_login
+from runner.execute.store import cache_root, hold, load_secrets
+from runner.matrix.model import Arm, Matrix
+from runner.matrix.secrets import SECRET_NAME, find_secrets, masker, unmasked
+from runner.record import journal as j
+from runner.record.folder import cli_version_fact
+from runner.record.recording import Recording
+from runner.stream.rates import Rates, bundled_rates
+
+_RESERVE_BYTES = 256 * 1024
+
+
+class Context:
+    def __init__(self, recording: Recording, journal: int, token: str) -> None:
+        self.folder, self.summaries = recording.folder, recording.summaries
+        self.state = recording.latest()
+        self.login = read_login()
+        self.scratch = cache_root() / "work" / token
+        self.write_error: OSError | None = None
+        self._journal, self._prices = journal, recording.prices
+        self._time = recording.ends
+        self._reserve = self.folder.path / ".reserve"
+        size = os.fstat(journal).st_size
+        self._unwritten = b"\n" if size and os.pread(journal, 1, size - 1) != b"\n" else b""
+        self._mask: Callable[[str], str] = str
+        hold(self.scratch)
+        timeout = self.state.matrix.limits.setup_timeout
+        self.commands = Commands(token, self.folder.logs, self.scratch, timeout, lambda text: self._mask(text))
+        self._take_matrix()
+        for entry in recording.recovery:  # the state holds these already
+            self._append(entry)
+        with suppress(OSError):
+            self._reserve.write_bytes(bytes(_RESERVE_BYTES))
+
+    def _take_matrix(self) -> None:
+        typed = load_secrets(self.state.manifest.id)
+        self.matrix = unmasked(self.state.matrix, typed)
+        variables = self.login.environment
+        inherited = [value for name, value in variables.items() if len(value) >= 12 and SECRET_NAME.search(name)]
+        referenced = [value for value in find_secrets(self.matrix, variables) if len(value) >= 8]
+        self._mask = masker(list(dict.fromkeys(typed + referenced + inherited)))
+
+    def now(self) -> float:
+        """Never the same twice, so that a replay can step through entries one by one."""
+        self._time = round(max(self._time + 1e-4, time.time()), 4)
+        return self._time
+
+    def write(self, entry: j.Entry) -> None:
+        self._append(entry)
+        if not isinstance(entry, j.Lines):
+            self.state.apply(entry)
+        if isinstance(entry, j.Planned):
+            self._take_matrix()
+
+    def note(self, text: str) -> None:
+        if (text := self._mask(text)) not in self.state.notes:
+            self.write(j.Noted(self.now(), text))
+
+    def progress(self, trial: str, step: str = "", detail: str = "") -> None:
+        shown = self.state.trials[trial].preparing
+        if (step, detail) != ((shown.step, shown.detail) if shown else ("", "")):
+            self.write(j.Preparing(self.now(), trial, step, detail))
+
+    def release_reserve(self) -> None:
+        """Room for the last entries, and for the agents' last results, when the disk is full."""
+        self._reserve.unlink(missing_ok=True)
+
+    def _append(self, entry: j.Entry) -> None:
+        self._unwritten += msgspec.json.encode(entry) + b"\n"
+        for _ in range(2):
+            try:
+                while self._unwritten:
+                    self._unwritten = self._unwritten[os.write(self._journal, self._unwritten) :]
+            except OSError as error:
+                self.write_error = error
+                self.release_reserve()
+
+    def rates(self, model: str) -> Rates:
+        if model not in self._prices:
+            self._prices[model] = bundled_rates(model)
+            self.write(j.Priced(self._time, model, self._prices[model]))
+        return self._prices[model]
+
+    def launch(self, arm: Arm, site: Site, budget_usd: float, rehearsal_url: str = "", matrix: Matrix | None = None) -> Launch:
+        version = self.state.facts.get(cli_version_fact(arm.name), "")
+        return launch(arm, matrix or self.matrix, site, self.login, version, budget_usd, rehearsal_url)
+
+    @property
+    def budget_left(self) -> float:
+        return self.state.settings.total_usd - self.state.spend_usd - self.state.judge_usd

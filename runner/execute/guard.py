@@ -1,0 +1,31 @@
+"""Stops the agents of a runner that was killed.
+
+A shell waits on a pipe that only the runner holds. The runner writes a line when it ends in good order; if it dies,
+the pipe just closes, and the shell runs this module. That needs nothing that only Linux has.
+"""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from runner.execute.processes import sweep
+from runner.execute.store import cache_root, remove_tree
+
+
+@contextmanager
+def guarded(token: str) -> Iterator[None]:
+    command = ["/bin/sh", "-c", 'read -r _ || exec "$@"', "guard", sys.executable, "-P", "-m", __name__, token]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as guard:
+        yield
+        guard.communicate(b"\n")
+
+
+def clean_up_after(token: str) -> None:
+    if token.isalnum():
+        sweep(token, interrupt_s=2)
+        remove_tree(cache_root() / "work" / token)
+
+
+if __name__ == "__main__":
+    clean_up_after(sys.argv[1])

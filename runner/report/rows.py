@@ -1,0 +1,111 @@
+"""The trials and the state of a run, as `status --json` and `report --format json` give them."""
+
+from itertools import groupby
+
+from msgspec import Struct
+
+from runner.record.folder import FORMAT
+from runner.record.problems import explain
+from runner.record.state import RunState
+from runner.record.trial import Trial
+from runner.stream.figures import Status, Tokens
+from runner.text import short_tool
+
+
+class Problem(Struct, gc=False):
+    code: str
+    meaning: str
+    evidence: str
+
+
+class TrialRow(Struct, gc=False):
+    id: str
+    task: str
+    arm: str
+    rep: int
+    attempts: int
+    status: Status
+    stalled: bool
+    counted: bool
+    problems: list[str]
+    passed: bool | None
+    turns: float | None
+    reported_turns: int | None
+    tool_calls: float | None
+    reads: float | None
+    greps: float | None
+    bash: float | None
+    payload_chars: float | None
+    duration_s: float | None
+    cost_usd: float | None
+    cost_exact: bool
+    tokens: dict[str, float | None]
+    lower_bound: bool
+    spend_usd: float  # over all its attempts
+    model: str | None
+    sequence: str
+    findings: list[Problem]
+    grade_notes: tuple[str, ...]
+
+
+class RunStatus(Struct, kw_only=True):
+    format: int = FORMAT
+    run: str
+    simulated: bool
+    state: str
+    reason: str | None
+    detail: str | None
+    runner_pid: int | None
+    held: str | None
+    held_until: float | None
+    spend_usd: float
+    spend_exact: bool
+    judge_usd: float
+    budget_usd: float | None
+    trials: list[TrialRow]
+
+
+def short_sequence(calls: tuple[str, ...]) -> str:
+    """context → search×2 → explore"""
+    runs = [(short_tool(name), len(list(same))) for name, same in groupby(calls)]
+    return " → ".join([name if times == 1 else f"{name}×{times}" for name, times in runs])
+
+
+def in_matrix_order(state: RunState) -> list[Trial]:
+    cells = (state.cells.get((task.name, arm), ()) for task in state.matrix.tasks.values() for arm in state.matrix.arms)
+    return [trial for cell in cells for trial in cell]
+
+
+def trial_row(state: RunState, trial: Trial) -> TrialRow:
+    summary, figures, findings, value = trial.summary, trial.figures, trial.findings, trial.value
+    grade = trial.last.grade if trial.last else None
+    return TrialRow(
+        trial.id, trial.task, trial.arm, trial.rep, len(trial.attempts), trial.status, trial.stalled, trial.counted,
+        list(dict.fromkeys([finding.code for finding in findings])), state.passed(trial),
+        value("turns"), summary and summary.reported_turns, value("tool_calls"), value("reads"), value("greps"),
+        value("bash"), value("payload_chars"), trial.duration_s, figures.cost_usd, figures.cost_exact,
+        {kind: value(kind) for kind in Tokens.__struct_fields__} | {"total": value("tokens")},
+        trial.lower_bound, round(trial.spend_usd, 9),
+        ", ".join(summary.models) or None if summary else None, short_sequence(summary.sequence) if summary else "",
+        [Problem(finding.code, explain(finding.code), finding.evidence) for finding in findings],
+        grade.notes if grade else (),
+    )  # fmt: skip
+
+
+def run_status(name: str, state: RunState) -> RunStatus:
+    closed, hold = state.closed, state.hold
+    return RunStatus(
+        run=name,
+        simulated=state.manifest.simulated,
+        state=state.state,
+        reason=(closed and closed.reason) or None,
+        detail=(closed and closed.detail) or None,
+        runner_pid=state.opened.pid if state.opened and not closed else None,
+        held=hold.reason if hold else None,
+        held_until=hold.until if hold else None,
+        spend_usd=round(state.spend_usd, 9),
+        spend_exact=state.spend_exact,
+        judge_usd=round(state.judge_usd, 9),
+        budget_usd=state.settings.total_usd if state.manifest.id else None,
+        trials=[trial_row(state, trial) for trial in in_matrix_order(state)],
+    )
