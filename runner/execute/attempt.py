@@ -67,7 +67,9 @@ class LiveAttempt:
                 self.stop("trial_usd")
             elif max_turns and self.record.figures.turns > max_turns:  # the CLI counts each prompt anew
                 self.stop("max_turns")
-        if self._stream_hides_cost() and self._asked_about != (seen := len(tally.meter.requests) + len(tally.open_calls)):
+        if self._stream_hides_cost() and self._asked_about != (
+            seen := len(tally.meter.requests) + len(tally.open_calls)
+        ):
             self._asked_about = seen
             self._ask_usage(now)
         if self._audited != (marks := (tally.init, len(tally.models), len(tally.calls) - len(tally.open_calls))):

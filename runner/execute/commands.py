@@ -160,7 +160,11 @@ class Commands:
             if code != 0:
                 ending = f"ran past its {duration(self._timeout_s)}" if code is None else f"exited {code}"
                 said = self.mask(_cause(_tail(output)))
-                what = said if step == "clone" and said else f"`{one_line(shown, 120)}` {ending}" + f": {said}" * bool(said)
+                what = (
+                    said
+                    if step == "clone" and said
+                    else f"`{one_line(shown, 120)}` {ending}" + f": {said}" * bool(said)
+                )
                 raise Failure(f"{what} (output in logs/{log}.log)", code)
 
     def _keep(self, log: str, shown: str, output: IO[bytes]) -> None:

@@ -92,7 +92,9 @@ class Context:
             self.write(j.Priced(self._time, model, self._prices[model]))
         return self._prices[model]
 
-    def launch(self, arm: Arm, site: Site, budget_usd: float, rehearsal_url: str = "", matrix: Matrix | None = None) -> Launch:
+    def launch(
+        self, arm: Arm, site: Site, budget_usd: float, rehearsal_url: str = "", matrix: Matrix | None = None
+    ) -> Launch:
         version = self.state.facts.get(cli_version_fact(arm.name), "")
         return launch(arm, matrix or self.matrix, site, self.login, version, budget_usd, rehearsal_url)
 

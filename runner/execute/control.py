@@ -11,7 +11,14 @@ from runner.record import journal as j
 from runner.record.trial import Trial
 from runner.text import budget, listing, plural
 
-_WORTH_ANOTHER_TRY = ("clone_failed", "setup_failed", "before_each_failed", "arm_held", "check_failed", "allowance_spent")
+_WORTH_ANOTHER_TRY = (
+    "clone_failed",
+    "setup_failed",
+    "before_each_failed",
+    "arm_held",
+    "check_failed",
+    "allowance_spent",
+)
 
 
 class Control:
@@ -146,7 +153,7 @@ class Control:
     def _set(self, request: j.Request, paused: bool) -> None:
         old = self._state.settings
         values = (
-            request.concurrency or old.concurrency,
+            request.concurrency or max(old.concurrency + request.slots, 1),
             request.total_usd or old.total_usd,
             request.trial_usd or old.trial_usd,
             paused,

@@ -46,7 +46,9 @@ class Conversation:
         self._outbox.close()
 
     def ask(self, subtype: str) -> None:
-        self._send({"type": "control_request", "request_id": f"{subtype}-{self._size}", "request": {"subtype": subtype}})
+        self._send(
+            {"type": "control_request", "request_id": f"{subtype}-{self._size}", "request": {"subtype": subtype}}
+        )
 
     def interrupt(self, crowd: int = 1) -> None:
         """Asks first, so that the CLI reports its cost. When a crowd is stopped at once, each gets longer."""

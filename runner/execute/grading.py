@@ -58,7 +58,9 @@ async def grade(run: Context, attempt: Attempt, answer: str, workspace: Workspac
     verdicts = await unmet(task.expect, answer)
     if task.check:
         no_place = (None, f"check: {workspace}")
-        verdicts.append(no_place if isinstance(workspace, str) else await _check(task.check, answer, workspace, progress))
+        verdicts.append(
+            no_place if isinstance(workspace, str) else await _check(task.check, answer, workspace, progress)
+        )
     cost = 0.0
     if task.rubric and all(passed is not False for passed, _ in verdicts):  # a failed answer needs no paid opinion
         progress("judge", "")

@@ -71,7 +71,11 @@ class Scene:
 def differing_keys(one: Arm, other: Arm) -> set[str]:
     def resolved(arm: Arm) -> dict[str, object]:
         files = {place: item.digest for place, item in arm.files.items()}
-        return asdict(arm) | {"files": files, "tools": set(arm.tools), "plugin_dirs": [p.digest for p in arm.plugin_dirs]}
+        return asdict(arm) | {
+            "files": files,
+            "tools": set(arm.tools),
+            "plugin_dirs": [p.digest for p in arm.plugin_dirs],
+        }
 
     theirs = resolved(other)
     return {key for key, value in resolved(one).items() if value != theirs[key]} - _INVISIBLE_TO_THE_AGENT
@@ -156,7 +160,9 @@ def compare(scene: Scene, baseline: Scene) -> tuple[list[str], list[str]]:
         undeclared.append(f"the line “{one_line(lines[0], 120)}”")
     if growth := len(scene.text) - len(baseline.text):
         differences.append(f"{'+' if growth > 0 else '−'} {amount(abs(growth))} characters")
-    differences += [f"outside the request: {listing(sorted(outside))}" for outside in [keys & _AROUND_THE_REQUEST] if outside]
+    differences += [
+        f"outside the request: {listing(sorted(outside))}" for outside in [keys & _AROUND_THE_REQUEST] if outside
+    ]
     cause = "a setup or before_each that writes instructions or commits is the usual cause; declare it under files"
     return differences, [f"undeclared difference from {baseline.arm.name}: {item}; {cause}" for item in undeclared]
 

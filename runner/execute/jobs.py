@@ -68,7 +68,9 @@ class Job:
         run, attempt, tally = self.run, self.trial.attempts[-1], Tally(self.run.rates)
         Track(str(self._file("jsonl")), tally).advance(0, finished=True)
         lack = "the trial's diff was not recorded"
-        if self.task.check and (self._file("diff").exists() or run.matrix.arms[self.trial.arm].permissions == "read-only"):
+        if self.task.check and (
+            self._file("diff").exists() or run.matrix.arms[self.trial.arm].permissions == "read-only"
+        ):
             try:
                 async with self.pool.lease(self.task.repo, self.trial.arm, self.progress) as workspace:
                     with suppress(FileNotFoundError):

@@ -62,10 +62,12 @@ def launch(
     skills = matrix.brings_instructions
     env = login.environment | _ISOLATION | {"ENABLE_TOOL_SEARCH": str(arm.tool_search).lower()}
     env |= {name: expand(value, site.places, login.environment) for name, value in arm.env.items()}
-    excludes = [f"{_glob_escaped(folder)}/{name}" for folder in site.workspace.parents for name in _ANCESTORS_INSTRUCTIONS]
+    excludes = [
+        f"{_glob_escaped(folder)}/{name}" for folder in site.workspace.parents for name in _ANCESTORS_INSTRUCTIONS
+    ]
     settings = {"claudeMdExcludes": excludes, "autoMemoryEnabled": False, **login.settings}
     if rehearsal_url:
-        env, settings = _cut_off(env, rehearsal_url, site.private), settings | {key: None for key in login.settings}
+        env, settings = _cut_off(env, rehearsal_url, site.private), settings | dict.fromkeys(login.settings)
 
     def written(name: str, content: str) -> str:
         (site.private / name).write_text(content, encoding="utf-8")

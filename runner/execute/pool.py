@@ -67,7 +67,9 @@ class Pool:
                 await workspace.build(seed, progress)
                 return workspace
             except (Failure, OSError) as failure:
-                self.failures.setdefault((slug, arm), self._unprepared("setup_failed", f"setup of {arm} in {slug}", failure))
+                self.failures.setdefault(
+                    (slug, arm), self._unprepared("setup_failed", f"setup of {arm} in {slug}", failure)
+                )
         raise self.failures[slug, arm]
 
     async def _seed(self, slug: str, progress: Progress) -> Seed:

@@ -52,7 +52,9 @@ def create_run(
     return RunFolder.create(out, manifest)
 
 
-def prepare_request(state: RunState, request: j.Request, matrix: Matrix | None = None, force: bool = False) -> j.Request:
+def prepare_request(
+    state: RunState, request: j.Request, matrix: Matrix | None = None, force: bool = False
+) -> j.Request:
     """Completes a request that may start agents. `matrix` is to replace the recorded one."""
     whole, login = matrix or recorded_matrix(state), read_login()
     _need_git()

@@ -16,7 +16,9 @@ import psutil
 TOKEN_VARIABLE = "AGENTBENCH_PROCESS"
 
 
-def family(token: str, known: Iterable[psutil.Process] = (), session: int = 0, since: float = 0) -> list[psutil.Process]:
+def family(
+    token: str, known: Iterable[psutil.Process] = (), session: int = 0, since: float = 0
+) -> list[psutil.Process]:
     """Those whose token starts with `token`. `session` was led by a child of ours that may have exited."""
     ours = {process.pid for process in known if process.is_running()}
     table: dict[int, tuple[psutil.Process, int]] = {}

@@ -111,9 +111,13 @@ def _why_not_connected(arm: Arm, workspace: Workspace, launch: Launch, tally: Ta
     for name, server in arm.mcp_servers.items():
         if tally.init and tally.init.servers.get(name) != "connected" and (command := server.get("command")):
             command = expand(command, workspace.places, launch.env)
-            if not shutil.which(str(workspace.path / command) if "/" in command else command, path=launch.env.get("PATH")):
+            if not shutil.which(
+                str(workspace.path / command) if "/" in command else command, path=launch.env.get("PATH")
+            ):
                 return f"; its command `{command}` was not found"
-            if relative := [word for word in server.get("args", ()) if re.fullmatch(r"\w[\w./-]*\.(py|js|mjs|ts)", word)]:
+            if relative := [
+                word for word in server.get("args", ()) if re.fullmatch(r"\w[\w./-]*\.(py|js|mjs|ts)", word)
+            ]:
                 return f"; it starts in the workspace, so write ./{relative[0]} for a file beside the config"
             return f"; run `{' '.join([command, *server.get('args', ())])}` by hand to see why"
     return ""

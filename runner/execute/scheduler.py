@@ -114,7 +114,9 @@ class Scheduler:
             self.run.write(j.Held(self.run.now()))
         disk = os.statvfs(self.run.folder.path)
         # The CLI drops a line that it cannot write, so the run stops before the last block is gone.
-        if not self.stopping and (self.run.write_error or (disk.f_blocks and disk.f_bavail * disk.f_frsize < _MIN_FREE_BYTES)):
+        if not self.stopping and (
+            self.run.write_error or (disk.f_blocks and disk.f_bavail * disk.f_frsize < _MIN_FREE_BYTES)
+        ):
             self.run.release_reserve()
             self.stop("disk_full", f"no room to write in {self.run.folder.path}")
 
@@ -151,7 +153,9 @@ class Scheduler:
                 if self.jobs:  # the round must be complete, or money is spent on what may be decided
                     break
                 self._judge_round(waiting.rep - 1)
-            elif held_back := self._forecast.still_to_pay(job.trial for job in self.jobs.values()) > self.run.budget_left:
+            elif (
+                held_back := self._forecast.still_to_pay(job.trial for job in self.jobs.values()) > self.run.budget_left
+            ):
                 break
             else:
                 job = Job(self.run, self.pool, waiting)
@@ -217,7 +221,8 @@ class Scheduler:
             self.stop("runner_error", f"{error!r} (details in logs/runner.log)")
 
     def _attempt_ended(self, job: Job) -> None:
-        assert job.attempt and (ended := job.attempt.record.ended)
+        assert job.attempt and job.attempt.record.ended
+        ended = job.attempt.record.ended
         now, arm = self.run.now(), job.trial.arm
         if ended.cause in FATAL:
             self.stop(ended.cause, self._payer(job.trial.id, ended.cause))

@@ -102,7 +102,9 @@ class Sources:
         status = ("--no-optional-locks", "status", "--porcelain", "--untracked-files=no", "--", repo.path or ".")
         with suppress(Failure):  # a bare repo has no status
             if ref == "HEAD" and await self._commands.git(top, *status, as_user=True):
-                self._note(f"{repo.slug} has uncommitted changes; the trials get its commit {commit[:10]} without them.")
+                self._note(
+                    f"{repo.slug} has uncommitted changes; the trials get its commit {commit[:10]} without them."
+                )
         if not await self._resolve(mirror, f"refs/commits/{commit}"):
             await self._commands.fetch(mirror, top.as_uri(), ["--depth=1", commit], f"{repo.slug}/clone", progress)
         return commit
@@ -176,7 +178,9 @@ def _list_folder(root: Path, config: Path) -> list[str]:
     for folder, folders, files in os.walk(root):
         here = Path(folder)
         links = [name for name in folders if (here / name).is_symlink()]
-        folders[:] = [name for name in folders if name != ".git" and here / name != cache_root() and not is_run(here / name)]
+        folders[:] = [
+            name for name in folders if name != ".git" and here / name != cache_root() and not is_run(here / name)
+        ]
         names += [
             str(path.relative_to(root))
             for name in files + links

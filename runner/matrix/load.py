@@ -46,7 +46,8 @@ def load_matrix(
     if not tasks:
         raise UserError("no task has any of the chosen arms")
     used = {task.repo for task in tasks.values()}
-    limits = config.limits.model_dump() | ({"total_usd": overrides.budget} if overrides.budget else {})
+    limits: dict[str, Any] = config.limits.model_dump()
+    limits |= {"total_usd": overrides.budget} if overrides.budget else {}
     matrix = Matrix(
         arms=arms,
         repos={repo.slug: _repo(repo, folder) for repo in config.repos if repo.slug in used},
@@ -79,7 +80,7 @@ def _arms_from_flags(overrides: Overrides) -> dict[str, Any] | None:
 def _select(kind: str, names: list[str], patterns: Sequence[str]) -> list[str]:
     """A repo's slug also selects its tasks."""
     chosen: set[str] = set()
-    for pattern in [part.strip() for pattern in patterns for part in pattern.split(",")]:
+    for pattern in [part.strip() for listed in patterns for part in listed.split(",")]:
         globs = [pattern, f"{pattern}.*"] if kind == "task" else [pattern]
         if not (matches := {name for name in names for glob in globs if fnmatchcase(name, glob)}):
             raise UserError(f"there is no {kind} '{pattern}'; {schema.suggestion(pattern, names)}")
@@ -135,7 +136,7 @@ def _server(server: schema.ServerSection, folder: Path) -> dict[str, Any]:
     def located(word: str) -> str:
         return str(folder / word) if word.startswith(("./", "../")) and (folder / word).is_file() else word
 
-    fields = server.model_dump(exclude_defaults=True) | typed(server.model_extra)
+    fields: dict[str, Any] = server.model_dump(exclude_defaults=True) | typed(server.model_extra)
     if server.command:
         return fields | {"command": located(server.command), "args": [located(word) for word in server.args]}
     return {"type": "http"} | fields
@@ -146,7 +147,9 @@ def _plugin_servers(plugin: Input) -> dict[str, dict[str, Any]]:
     root = Path(plugin.source or "")
     if not (root / ".mcp.json").is_file():
         return {}
-    servers = {f"plugin_{root.name}_{key}": _server(item, root) for key, item in read_servers(root / ".mcp.json").items()}
+    servers = {
+        f"plugin_{root.name}_{key}": _server(item, root) for key, item in read_servers(root / ".mcp.json").items()
+    }
     located: dict[str, dict[str, Any]] = json.loads(
         json.dumps(servers).replace("${CLAUDE_PLUGIN_ROOT}", f"{{inputs}}/{plugin.digest}/{root.name}")
     )

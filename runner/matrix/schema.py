@@ -110,7 +110,9 @@ def _tool(name: str) -> str:
 
 def _free_flag(argument: str) -> str:
     if (flag := argument.partition("=")[0]) in _OWN_FLAGS:
-        raise ValueError(f"{flag} is set by the runner; " + (f"use {key}" if (key := _OWN_FLAGS[flag]) else "remove it"))
+        raise ValueError(
+            f"{flag} is set by the runner; " + (f"use {key}" if (key := _OWN_FLAGS[flag]) else "remove it")
+        )
     return argument
 
 

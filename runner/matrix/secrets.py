@@ -9,7 +9,10 @@ import msgspec
 
 from runner.matrix.model import VARIABLE, Matrix
 
-_NAME = r"key|token(?!s)|secret|passw|passphrase|pwd$|auth(?!or(?!iz))|credential|cookie|dsn|(?<![a-z])(?:pat|pass)(?![a-z])"
+_NAME = (
+    r"key|token(?!s)|secret|passw|passphrase|_pwd|auth(?!or(?!iz))|credential|cookie|dsn"
+    r"|(?<![a-z])(?:pat|pass)(?![a-z])"
+)
 SECRET_NAME = re.compile(_NAME, re.IGNORECASE)
 _INSIDE_TEXT = re.compile(
     r"://(?!git@)([^/@\s]{4,})@"  # user and password in a URL

@@ -15,10 +15,13 @@ from runner.text import one_line, plural
 
 Location = Sequence[str | int]
 _SERVERS = TypeAdapter(dict[str, schema.ServerSection])
-_SECTIONS: dict[str | int, type[schema.Section]] = {
+_HOMES: dict[str | int, type[schema.Section]] = {
+    "the top level": schema.Config,
     "limits": schema.LimitsSection,
     "arms": schema.ArmSection,
     "repos": schema.RepoSection,
+}
+_SECTIONS = _HOMES | {
     "tasks": schema.TaskSection,
     "probe": schema.ProbeSection,
     "expect": schema.ExpectationSection,
@@ -104,8 +107,8 @@ def _explain(problem: ErrorDetails) -> str:
     *parents, key = problem["loc"] or ("",)
     if problem["type"] == "extra_forbidden":
         section = next((_SECTIONS[part] for part in reversed(parents) if part in _SECTIONS), schema.Config)
-        for home, other in [("the top level", schema.Config), *_SECTIONS.items()]:
-            if key in other.model_fields and home not in ("probe", "expect", "files"):
+        for home, other in _HOMES.items():
+            if key in other.model_fields:
                 return f"unknown key here; it belongs under {home}"
         return f"unknown key; {schema.suggestion(str(key), list(section.model_fields))}"
     return _SHAPES.get(problem["type"]) or problem["msg"].removeprefix("Value error, ").removeprefix("Input ")

@@ -86,7 +86,9 @@ class RunFolder:
         for candidate in (path, RUNS / path):
             if is_run(candidate):
                 return cls(candidate)
-        raise UserError(f"{path} is not a run folder: " + ("it has no run.json" if path.exists() else "it does not exist"))
+        raise UserError(
+            f"{path} is not a run folder: " + ("it has no run.json" if path.exists() else "it does not exist")
+        )
 
     def attempt(self, trial: str, number: int, suffix: str = "jsonl") -> str:
         return f"{self.path}/trials/{trial}/attempt-{number}.{suffix}"

@@ -20,6 +20,7 @@ class Request(Struct, omit_defaults=True):
     trials: tuple[str, ...] = ()  # ids or globs
     which: Literal["", "stalled", "failed", "all"] = ""
     concurrency: int | None = None
+    slots: int = 0  # added to the concurrency
     total_usd: float | None = None
     trial_usd: float | None = None
     matrix: Matrix | None = None  # a larger matrix, or new expectations

@@ -56,7 +56,9 @@ def discover(paths: Sequence[str], layout: str | None) -> tuple[list[Found], lis
             follow_ups.append((int(later[1]), path, _FOLLOW_UP.sub("", path)))
         elif match := _place(patterns, relative if layout and not named else path, whole=bool(layout and not named)):
             parts = match.groupdict()
-            found[path] = Found(parts.get("task", "task"), parts.get("arm", PLAIN_ARM), int(parts.get("rep", 1)), [path], True)
+            found[path] = Found(
+                parts.get("task", "task"), parts.get("arm", PLAIN_ARM), int(parts.get("rep", 1)), [path], True
+            )
         elif not layout and (named or path.endswith(_LOG_SUFFIXES)):
             found[path] = Found(os.path.splitext(relative)[0].replace("/", "."), PLAIN_ARM, 1, [path], False)
         elif path.endswith(_LOG_SUFFIXES):

@@ -45,7 +45,10 @@ class Logs(Source):
                 skipped.append(f"{_shown(item.files[0])} ({known.error or 'not a UTF-8 Claude Code log'})")
         repeated = self._add_rows(row_files, skipped)
         if not self._trials:
-            raise UserError(f"found no Claude Code log in {listing(list(paths))}" + (f": skipped {listing(skipped)}" * bool(skipped)))
+            raise UserError(
+                f"found no Claude Code log in {listing(list(paths))}"
+                + (f": skipped {listing(skipped)}" * bool(skipped))
+            )
         if skipped:
             self.notes.append(f"Skipped {plural(len(skipped), 'file')}: {listing(skipped, 20)}.")
         self._trials.sort(key=lambda trial: (trial[0].rep, trial[0].task, trial[0].arm))
@@ -112,10 +115,7 @@ class Logs(Source):
         lanes = [0.0] * _LANES
         for n, (item, known) in enumerate(self._trials):
             length, summary = known.length_s, known.summary
-            if untimed:
-                start = heapq.heapreplace(lanes, lanes[0] + length)
-            else:
-                start = (known.last or 0) - length
+            start = heapq.heapreplace(lanes, lanes[0] + length) if untimed else (known.last or 0) - length
             self.summaries[n] = summary
             self.started[n] = j.Started(start, n, f"{item.task}/{item.arm}/{item.rep}", 1, workspace="")
             yield self.started[n]

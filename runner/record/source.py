@@ -10,7 +10,7 @@ from runner.record.state import Plan, RunState
 from runner.record.track import MAX_LINE_BYTES, Frames, Log, open_log, read_events
 from runner.stream.figures import Summary
 from runner.stream.rates import Rates
-from runner.stream.transcript import Span, Transcript
+from runner.stream.transcript import Transcript
 
 END = float("inf")
 _TIME = attrgetter("t")
@@ -62,11 +62,6 @@ class Source(ABC):
     @property
     def ends(self) -> float:
         return self.entries[-1].t if self.entries else self.manifest.created
-
-    def line(self, n: int, span: Span) -> bytes:
-        with open_log(self.log(n)) as file:
-            file.seek(span[0])
-            return file.read(span[1])
 
     def beside(self, n: int, suffix: str) -> str:
         """An attempt's stderr or diff, where there is one."""

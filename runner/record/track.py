@@ -4,7 +4,7 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Iterator
 from io import BytesIO
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import msgspec
 
@@ -52,7 +52,7 @@ class Frames:
                 column.frombytes(data)
             self._figures += figures
 
-    def _columns(self) -> tuple["array[float]", "array[float]", "array[int]", "array[int]"]:
+    def _columns(self) -> tuple["array[Any]", ...]:
         return self.times, self.progress, self.ends, self._slots
 
     def pack(self) -> bytes:

@@ -104,7 +104,9 @@ def analyse(state: RunState, arm: str) -> ArmAnalysis:
     return ArmAnalysis(
         arm=arm,
         n=len(trials),
-        means={metric: _mean([mean(found) for cell in cells if (found := values(cell, metric))]) for metric in _ABLATED},
+        means={
+            metric: _mean([mean(found) for cell in cells if (found := values(cell, metric))]) for metric in _ABLATED
+        },
         watched_in=sum([not s.tools.keys().isdisjoint(names) for s in summaries]) if patterns and summaries else None,
         grades=grades_of(state, trials),
         adoption=[_adoption(name, logged, sequences) for name in names],
@@ -116,7 +118,9 @@ def analyse(state: RunState, arm: str) -> ArmAnalysis:
         model_s=_mean([summary.model_s for summary in summaries if summary.model_s is not None]),
         tool_s=_mean([summary.tool_s for summary in summaries if summary.tool_s is not None]),
         retry_s=_mean([summary.retry_s for summary in summaries]) or 0.0,
-        cost_by_kind=dict(zip(Tokens.__struct_fields__, map(mean, zip(*split, strict=True)), strict=True)) if split else None,
+        cost_by_kind=dict(zip(Tokens.__struct_fields__, map(mean, zip(*split, strict=True)), strict=True))
+        if split
+        else None,
         subagent_share=sum([summary.subagent_tokens for summary in summaries]) / tokens if tokens else None,
         denials=sum(row.denied for row in tools),
     )

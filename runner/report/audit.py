@@ -18,7 +18,9 @@ Findings = tuple[Finding, ...]
 _FAMILIES = ("sonnet", "opus", "haiku", "fable")
 _POWERFUL_TOOLS = {"Bash", "Edit", "Write", "NotebookEdit", "Read", "Grep", "Glob", "Task", "WebFetch", "WebSearch"}
 # Programs that run another, named after them.
-_LAUNCHER = re.compile(r"(python|node|ruby|java|deno|bun|npx|bunx|pnpm|uvx?|pipx|docker|env|xargs|sudo|timeout|exec|[bdz]?a?sh)[\d.]*")
+_LAUNCHER = re.compile(
+    r"(python|node|ruby|java|deno|bun|npx|bunx|pnpm|uvx?|pipx|docker|env|xargs|sudo|timeout|exec|[bdz]?a?sh)[\d.]*"
+)
 _LAUNCHER_WORDS = ("run", "exec", "dlx", "tool")
 _SHELL_KEYWORDS = ("do", "then", "else", "if", "time", "!", "{")
 _EXCLUDING = re.compile(r"-(not|prune|v|I|-exclude|-exclude-dir|-ignore|-invert-match)|!")
@@ -73,16 +75,24 @@ class Auditor:
         for server in arm.mcp_servers:
             if (status := init.servers.get(server, "absent")) != "connected":
                 calls = [used[tool] for tool in watched([tool_prefix(server)], used)] if used else []
-                if not any(use.calls > use.errors for use in calls):  # one that was slow to start may have come after all
+                if not any(
+                    use.calls > use.errors for use in calls
+                ):  # one that was slow to start may have come after all
                     found.append(Finding("mcp_not_connected", f"{server} is {status}"))
         declared = arm.model or init.model
         if wrong := [model for model in models if not same_model(declared, model)]:
             found.append(Finding("model_mismatch", f"{listing(wrong)} answered, not {declared}"))
         if differences := self._tool_differences(arm, init):
             found.append(Finding("tools_mismatch", "; ".join(differences)))
-        if arm.claude and len(init.plugins) != len(arm.plugin_dirs) and not any("--plugin" in word for word in arm.args):
+        if (
+            arm.claude
+            and len(init.plugins) != len(arm.plugin_dirs)
+            and not any("--plugin" in word for word in arm.args)
+        ):
             loaded = listing(list(init.plugins)) or "none"
-            found.append(Finding("plugins_mismatch", f"{plural(len(arm.plugin_dirs), 'plugin')} declared; loaded: {loaded}"))
+            found.append(
+                Finding("plugins_mismatch", f"{plural(len(arm.plugin_dirs), 'plugin')} declared; loaded: {loaded}")
+            )
         if init.version and (version := self._facts.get(cli_version_fact(arm.name))) and version != init.version:
             found.append(Finding("version_mismatch", f"{init.version} ran, not {version}"))
         return tuple(found)

@@ -92,8 +92,12 @@ def _about_arm(state: RunState, arm: ArmAnalysis, baseline: str, trials: list[Tr
         )
     if not state.manifest.id and compared:
         ours, theirs = (
-            {(s.init.model, s.init.tools, s.init.plugins) for t in state.trials.values() if t.arm == each and (s := t.summary) and s.init}
+            {
+                (s.init.model, s.init.tools, s.init.plugins)
+                for t in state.trials.values()
+                if t.arm == each and (s := t.summary) and s.init
+            }
             for each in (name, baseline)
         )
         if ours and ours == theirs:
-            yield f"The logs of {name} and {baseline} show the same model, tools and plugins: check that the arms differed."
+            yield f"The logs of {name} and {baseline} show the same model, tools and plugins: did the arms differ?"

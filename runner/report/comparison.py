@@ -9,9 +9,10 @@ from msgspec import Struct
 from runner.record.state import RunState
 from runner.record.trial import METRICS, Trial
 from runner.report import stats
+from runner.stream.tally import TOKEN_METRICS
 from runner.text import change
 
-GEOMETRIC = ("cost_usd", "duration_s", "tokens")  # the rest can be zero
+GEOMETRIC = ("cost_usd", "duration_s", *TOKEN_METRICS)  # the rest are counts, which can be zero
 ALPHA = 0.05
 TaskTrials = dict[str, tuple[list[Trial], list[Trial]]]  # counted trials of the arm and of the baseline
 
@@ -115,10 +116,14 @@ def _losses_matter(
             ended = [trial for trial in trials if trial.attempts and trial.status not in ("queued", "running")]
             lost[task, arm] = [trial.figures.cost_usd or 0 for trial in ended if not trial.counted]
             tried[arm] += len(ended)
-    one, other = (sum(len(spent) for (_, name), spent in lost.items() if name == arm) / (tried[arm] or 1) for arm in arms)
+    one, other = (
+        sum(len(spent) for (_, name), spent in lost.items() if name == arm) / (tried[arm] or 1) for arm in arms
+    )
     if one == other:
         return None
-    if any(spent and task not in counted and all((task, arm) in lost for arm in arms) for (task, _), spent in lost.items()):
+    if any(
+        spent and task not in counted and all((task, arm) in lost for arm in arms) for (task, _), spent in lost.items()
+    ):
         return True  # a whole task dropped out, and nothing bounds it
     for dear in arms:
         filled = []

@@ -57,7 +57,9 @@ def _table(title: str, columns: str, rows: Iterable[Sequence[str]], note: str = 
     if shown:
         names = columns.split("|")
         yield Text("heading", title)
-        yield Table([name.removeprefix(">") for name in names], shown[:MOST_ROWS], [name[:1] == ">" for name in names], keys)
+        yield Table(
+            [name.removeprefix(">") for name in names], shown[:MOST_ROWS], [name[:1] == ">" for name in names], keys
+        )
         if len(shown) > MOST_ROWS:
             note = f"The first {MOST_ROWS} rows; --format json has all. {note}"
         if note:
@@ -66,14 +68,21 @@ def _table(title: str, columns: str, rows: Iterable[Sequence[str]], note: str = 
 
 def opening(report: Report) -> Iterator[Block]:
     counted = sum(trial.counted for trial in report.trials)
-    spend = money(report.spend_usd, report.spend_exact) + (f" and {money(report.judge_usd)} for the judge" * bool(report.judge_usd))
+    spend = money(report.spend_usd, report.spend_exact) + (
+        f" and {money(report.judge_usd)} for the judge" * bool(report.judge_usd)
+    )
     yield Text("title", report.run)
     if report.simulated:
         yield Text("warning", SIMULATED)
     if report.provisional:
-        yield Text("warning", "Provisional: the run is not over, and verdicts that are read before its end err more often.")
+        yield Text(
+            "warning", "Provisional: the run is not over, and verdicts that are read before its end err more often."
+        )
     elif report.reason:
-        yield Text("warning", f"The run is incomplete: {explain(report.reason)}" + f" ({report.detail})" * bool(report.detail) + ".")
+        yield Text(
+            "warning",
+            f"The run is incomplete: {explain(report.reason)}" + f" ({report.detail})" * bool(report.detail) + ".",
+        )
     yield from (Text("lead", sentence) for sentence in report.headline)
     yield Text("note", f"{counted} of {plural(len(report.trials), 'trial')} counted; {spend} spent.")
     yield from (Text("warning", note) for note in report.notes)
@@ -94,7 +103,7 @@ def _comparisons(report: Report) -> Iterator[Block]:
         rows = [
             (METRIC_STYLES[c.metric][0], change(c.change), span(c.interval), c.verdict, change(c.median_change),
              f"{c.tasks_lower} / {c.tasks_higher}")
-            for c in report.comparisons if c.arm == arm
+            for c in report.comparisons if c.arm == arm and (c.change is not None or c.tasks_higher)
         ]  # fmt: skip
         columns = "metric|>change|95% interval|verdict|>by medians|>tasks lower / higher"
         yield from _table(f"{arm} against {report.baseline}", columns, rows)
@@ -102,11 +111,19 @@ def _comparisons(report: Report) -> Iterator[Block]:
         "Cost by task",
         "task|arm|>change|95% interval|>by medians|repo",
         (
-            (row.task, row.arm, change(row.change), span(row.interval), change(row.median_change), report.labels.get(row.task, ""))
+            (
+                row.task,
+                row.arm,
+                change(row.change),
+                span(row.interval),
+                change(row.median_change),
+                report.labels.get(row.task, ""),
+            )
             for row in report.by_task
         ),
         " ".join(
-            f"Of what {row.arm} saves, {row.share:.0%} comes from {len(row.top_tasks)} of {row.tasks} tasks: {listing(row.top_tasks)}."
+            f"Of what {row.arm} saves, {row.share:.0%} comes from "
+            f"{len(row.top_tasks)} of {row.tasks} tasks: {listing(row.top_tasks)}."
             for row in report.concentration
         ),
         keys=2,
@@ -179,7 +196,14 @@ def _why(report: Report) -> Iterator[Block]:
         "Where the time went",
         "arm|>in the model|>in tools|>retry waits|>ToolSearch turns|>denials",
         (
-            (arm.arm, duration(arm.model_s), duration(arm.tool_s), duration(arm.retry_s), str(arm.search_turns), str(arm.denials))
+            (
+                arm.arm,
+                duration(arm.model_s),
+                duration(arm.tool_s),
+                duration(arm.retry_s),
+                str(arm.search_turns),
+                str(arm.denials),
+            )
             for arm in arms
             if arm.model_s is not None or arm.tools
         ),
@@ -189,7 +213,14 @@ def _why(report: Report) -> Iterator[Block]:
         "By repo size",
         "arm|size|>tasks|>payload|>baseline's|>cost by medians",
         (
-            (row.arm, row.size, str(row.tasks), amount(row.payload_chars), amount(row.baseline_payload_chars), change(row.cost_change))
+            (
+                row.arm,
+                row.size,
+                str(row.tasks),
+                amount(row.payload_chars),
+                amount(row.baseline_payload_chars),
+                change(row.cost_change),
+            )
             for row in report.by_size
         ),
         "S has under 200 files, M under 2,000, L more.",
@@ -212,7 +243,7 @@ def _tools(report: Report) -> Iterator[Block]:
              _ranked(row.followed_by)]
             for arm in report.arms for row in arm.adoption
         ),
-        "Medians of trials that called the tool / that did not. Observational: the agent chose, so this shows no cause.",
+        "Medians of trials that called the tool / that did not. Observational: the agent chose when to call it.",
         keys=2,
     )  # fmt: skip
     yield from _table(
@@ -232,7 +263,11 @@ def _tools(report: Report) -> Iterator[Block]:
             (arm.arm, label, _ranked(ranking))
             for arm in report.arms
             if arm.sequences
-            for label, ranking in [*(("commonest", [each]) for each in arm.sequences), ("opens with", arm.openers), ("closes with", arm.closers)]
+            for label, ranking in [
+                *(("commonest", [each]) for each in arm.sequences),
+                ("opens with", arm.openers),
+                ("closes with", arm.closers),
+            ]
         ),
     )
 
@@ -264,10 +299,15 @@ def method(report: Report) -> Iterator[Block]:
         "CLI version": ", ".join(setting.cli_versions),
         "Builds": ", ".join(f"{arm} {version}" for arm, version in setting.versions.items()),
         "Commits": listing([f"{slug} {commit[:10]}" for slug, commit in setting.commits.items()], MOST_ROWS),
-        "Concurrency": f"{setting.concurrency}, in shuffled rounds (seed {setting.seed})" if setting.concurrency else "",
+        "Concurrency": f"{setting.concurrency}, in shuffled rounds (seed {setting.seed})"
+        if setting.concurrency
+        else "",
     }
     yield Text("heading", "Method")
-    yield Text("note", " ".join(f"{name}: {value or 'not recorded'}." for name, value in facts.items() if value or name != "Builds"))
+    yield Text(
+        "note",
+        " ".join(f"{name}: {value or 'not recorded'}." for name, value in facts.items() if value or name != "Builds"),
+    )
     if not report.comparisons:
         return
     used = {each.method for each in report.comparisons}
@@ -277,7 +317,8 @@ def method(report: Report) -> Iterator[Block]:
         "“by medians” is the mean over tasks of the ratio of medians.",
         "Intervals come from the noise between repetitions within each task (Welch's t on logs, Fieller for counts)."
         * ("within tasks" in used),
-        "With too few repetitions to measure that noise, trials are paired across tasks." * ("paired across tasks" in used),
+        "With too few repetitions to measure that noise, trials are paired across tasks."
+        * ("paired across tasks" in used),
         "They are widened for the number of arms (Bonferroni)." * (len(report.arms) > 2),
         "They are widened for a look after every round (Pocock)." * setting.stop_when_decided,
         "Costs are the CLI's own, at list prices.",

@@ -47,7 +47,9 @@ def _cost(cost: Comparison) -> str:
     if cost.verdict == "equivalent":
         return f"{subject} was within 10% of that of {cost.baseline} ({interval})"
     seen = "no change can be stated" if cost.change is None else f"it was {change(cost.change)}"
-    doubt = f"the 95% interval runs from {span(cost.interval)}" if cost.interval else "the data are too few for an interval"
+    doubt = (
+        f"the 95% interval runs from {span(cost.interval)}" if cost.interval else "the data are too few for an interval"
+    )
     return f"{subject} against {cost.baseline} is inconclusive: {seen}, but {doubt}"
 
 

@@ -59,7 +59,9 @@ def build_report(source: Source, state: RunState, baseline: str | None = None) -
     shared = {name: comparison.shared_tasks(state, name, baseline) for name in matrix.arms if name != baseline}
     compared = {name: {c.metric: c for c in comparison.compare(state, name, baseline, shared[name])} for name in shared}
     costs = [found["cost_usd"] for found in compared.values() if "cost_usd" in found]
-    sentences = [headline.about_arm(state, compared[arm.arm], arm, shared[arm.arm]) for arm in arms if compared.get(arm.arm)]
+    sentences = [
+        headline.about_arm(state, compared[arm.arm], arm, shared[arm.arm]) for arm in arms if compared.get(arm.arm)
+    ]
     labels = {
         task.name: ", ".join(filter(None, (repo.language, repo.loc_band)))
         for task in matrix.tasks.values()

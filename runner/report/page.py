@@ -56,16 +56,28 @@ def _interval_plots(report: Report) -> Iterator[tuple[str, list[Interval], list[
         ratios = [1 + value for _, point, ends in rows for value in (point or 0, *(ends or ()))]
         axis = Axis(max(min(*ratios, 0.7), 1 / _WIDEST_RATIO), min(max(*ratios, 1.3), _WIDEST_RATIO))
         intervals = [
-            Interval(label, axis(1 + point), ends and (axis(1 + ends[0]), axis(1 + ends[1])), f"{change(point)} ({span(ends)})", not index)
+            Interval(
+                label,
+                axis(1 + point),
+                ends and (axis(1 + ends[0]), axis(1 + ends[1])),
+                f"{change(point)} ({span(ends)})",
+                not index,
+            )
             for index, (label, point, ends) in enumerate(rows[: document.MOST_ROWS])
             if point is not None
         ]
-        ticks = [(axis(1 + tick), f"{tick:+.0%}".replace("-", "−") if tick else "0") for tick in _TICKS if axis.low <= 1 + tick <= axis.high]
+        ticks = [
+            (axis(1 + tick), f"{tick:+.0%}".replace("-", "−") if tick else "0")
+            for tick in _TICKS
+            if axis.low <= 1 + tick <= axis.high
+        ]
         yield cost.arm, intervals, ticks
 
 
 def _dots(report: Report) -> tuple[dict[tuple[str, str], list[tuple[float, int, TrialRow]]], list[tuple[float, str]]]:
-    priced = [(index, trial, trial.cost_usd) for index, trial in enumerate(report.trials[:_MOST_DETAILED]) if trial.cost_usd]
+    priced = [
+        (index, trial, trial.cost_usd) for index, trial in enumerate(report.trials[:_MOST_DETAILED]) if trial.cost_usd
+    ]
     if not priced:
         return {}, []
     axis = Axis(min(cost for *_, cost in priced) / 1.1, max(cost for *_, cost in priced) * 1.1)
@@ -84,7 +96,8 @@ def _details(report: Report, source: Source, state: RunState) -> Iterator[Detail
             diff = source.beside(attempt.started.n, "diff")
         calls = [
             (short_tool(call.name), one_line(tally.subject(call), 200),
-             "denied" if call.denied else "failed" if call.failed else f"{amount(call.payload_chars)} chars", bool(call.parent))
+             "denied" if call.denied else "failed" if call.failed else f"{amount(call.payload_chars)} chars",
+             bool(call.parent))
             for call in tally.calls.values()
         ]  # fmt: skip
         yield Detail(row, document.trial_cells(row), calls, tally.answer, diff)

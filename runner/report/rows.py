@@ -82,8 +82,8 @@ def trial_row(state: RunState, trial: Trial) -> TrialRow:
     return TrialRow(
         trial.id, trial.task, trial.arm, trial.rep, len(trial.attempts), trial.status, trial.stalled, trial.counted,
         list(dict.fromkeys([finding.code for finding in findings])), state.passed(trial),
-        value("turns"), summary and summary.reported_turns, value("tool_calls"), value("reads"), value("greps"),
-        value("bash"), value("payload_chars"), trial.duration_s, figures.cost_usd, figures.cost_exact,
+        value("turns"), summary.reported_turns if summary else None, value("tool_calls"), value("reads"),
+        value("greps"), value("bash"), value("payload_chars"), trial.duration_s, figures.cost_usd, figures.cost_exact,
         {kind: value(kind) for kind in Tokens.__struct_fields__} | {"total": value("tokens")},
         trial.lower_bound, round(trial.spend_usd, 9),
         ", ".join(summary.models) or None if summary else None, short_sequence(summary.sequence) if summary else "",

@@ -31,7 +31,11 @@ class Estimate(NamedTuple):
 def quantile(ordered: Sample, share: float) -> float:
     position = share * (len(ordered) - 1)
     below = int(position)
-    return ordered[below] if below == position else ordered[below] + (ordered[below + 1] - ordered[below]) * (position - below)
+    return (
+        ordered[below]
+        if below == position
+        else ordered[below] + (ordered[below + 1] - ordered[below]) * (position - below)
+    )
 
 
 def median(values: Sample) -> float:
@@ -60,7 +64,9 @@ def estimate(pairs: Pairs, geometric: bool, alpha: float = 0.05) -> Estimate:
     if not pairs:
         return Estimate(None)
     geometric = geometric and all(min(arm) > 0 and min(baseline) > 0 for arm, baseline in pairs)
-    arms, baselines = ([list(map(math.log, pair[side])) if geometric else pair[side] for pair in pairs] for side in (0, 1))
+    arms, baselines = (
+        [list(map(math.log, pair[side])) if geometric else pair[side] for pair in pairs] for side in (0, 1)
+    )
     tasks, arm_means, baseline_means = len(pairs), list(map(mean, arms)), list(map(mean, baselines))
     arm, baseline = mean(arm_means), mean(baseline_means)
     if not geometric and not baseline:

@@ -49,7 +49,9 @@ def _table(table: Table, width: int) -> Iterator[Line]:
             for index in group:
                 verdict = _VERDICTS.get(row[index], "") if table.columns[index] == "verdict" else ""
                 text = fit(row[index], widths[index], table.right[index])
-                line.append((text.rstrip() if index == group[-1] else text + _GAP, "dim" if row is table.columns else verdict))
+                line.append(
+                    (text.rstrip() if index == group[-1] else text + _GAP, "dim" if row is table.columns else verdict)
+                )
             yield tuple(line)
             last = group[-1]
             if table.columns[last] == "why" and cells(row[last]) > widths[last]:  # evidence is worth its room

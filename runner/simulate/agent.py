@@ -38,7 +38,12 @@ class Agent:
 
     def definitions(self, name: str) -> list[tuple[str, int, str]]:
         pattern = re.compile(rf"\s*(async def|def|class) {name}\b")
-        return [(file, number, line) for file, lines in self.sources.items() for number, line in enumerate(lines, 1) if pattern.match(line)]
+        return [
+            (file, number, line)
+            for file, lines in self.sources.items()
+            for number, line in enumerate(lines, 1)
+            if pattern.match(line)
+        ]
 
     def run_tool(self, call: Json) -> str:
         arguments = call["input"]
@@ -53,7 +58,9 @@ class Agent:
             )
         if call["name"] == "Read":
             lines, first = self.sources[os.path.relpath(arguments["file_path"])], arguments.get("offset", 1)
-            return "\n".join(f"{n}\t{line}" for n, line in enumerate(lines[first - 1 :][: arguments.get("limit", 2000)], first))
+            return "\n".join(
+                f"{n}\t{line}" for n, line in enumerate(lines[first - 1 :][: arguments.get("limit", 2000)], first)
+            )
         if call["name"] == "Agent":
             helper, symbol = Thread(call["id"]), arguments["prompt"].split()[-1]
             self.turn(helper, [tool("Grep", pattern=symbol)])
@@ -81,7 +88,9 @@ class Agent:
 
     def answer(self, prompt: str) -> str:
         symbols = [symbol for symbol in re.findall(r"`(\w+)`", prompt) if self.definitions(symbol)]
-        plan = thinking(f"The question turns on {', '.join(symbols)}. I will find where each is defined, then follow the calls.")
+        plan = thinking(
+            f"The question turns on {', '.join(symbols)}. I will find where each is defined, then follow the calls."
+        )
         if self.acts_out("RETRY"):
             retry = {"attempt": 1, "max_retries": 10, "retry_delay_ms": 4000 / self.wire.speed, "error_status": 429}
             self.wire.emit("system", subtype="api_retry", error="rate_limit", **retry)
@@ -93,7 +102,9 @@ class Agent:
         else:
             self.turn(self.main, [plan, tool("Glob", pattern="**/*.py"), tool("Grep", pattern=symbols[0])])
             if self.acts_out("STUCK"):
-                self.turn(self.main, [text("The tests should show how it is used."), tool("Bash", command="tail -f test.log")])
+                self.turn(
+                    self.main, [text("The tests should show how it is used."), tool("Bash", command="tail -f test.log")]
+                )
             for symbol in symbols[: self.random.randint(2, 3)]:
                 narrowly = self.hinted and self.random.random() < 0.4
                 self.turn(self.main, [tool("Grep", pattern=symbol), self.read(symbol, narrowly)])

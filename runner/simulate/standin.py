@@ -104,11 +104,16 @@ class StandIn:
             except (Interrupted, KeyboardInterrupt):
                 ending = {"subtype": "error_during_execution", "is_error": True, "terminal_reason": "aborted_tools"}
             cost, usage = self._totals()
-            times = {"duration_ms": int((time.monotonic() - self._began) * 1000), "duration_api_ms": int(self._model_s * 1000)}
+            times = {
+                "duration_ms": int((time.monotonic() - self._began) * 1000),
+                "duration_api_ms": int(self._model_s * 1000),
+            }
             self.emit("result", total_cost_usd=cost, modelUsage=usage, num_turns=self._results + 1, **times, **ending)
 
     def _totals(self) -> tuple[float, Json]:
         tokens = self._tokens
         cost = round(sum(_PRICES.by_kind(tokens, 0)), 7)
         usage = {"inputTokens": tokens.input, "outputTokens": tokens.output, "costUSD": cost}
-        return cost, {MODEL: usage | {"cacheReadInputTokens": tokens.cache_read, "cacheCreationInputTokens": tokens.cache_write}}
+        return cost, {
+            MODEL: usage | {"cacheReadInputTokens": tokens.cache_read, "cacheCreationInputTokens": tokens.cache_write}
+        }

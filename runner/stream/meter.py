@@ -49,6 +49,7 @@ class Meter:
         self._unsettled: list[Request] = []
         self._earlier = (_NONE, 0.0)  # of earlier processes in the same log
         self._reported = (_NONE, 0.0)  # the current process's last totals
+        self._after_result = False  # rather than a reply to get_usage
         self._by_model: dict[str, ModelUsage] = {}
 
     @property
@@ -104,10 +105,12 @@ class Meter:
             cost = cost_usd
             self._cost = self._earlier[1] + cost + (left[0].cost_usd if left else 0.0)
             self.exact, self.unpriced = final, False
-        self._reported = (tokens, cost)
+        self._reported, self._after_result = (tokens, cost), final
 
     def restarted(self, by_model: dict[str, ModelUsage], segment: Usage | None) -> bool:
         """Whether these totals began again from zero, as those of a resumed session do before CLI 2.1.277."""
+        if not self._after_result:
+            return False
         seen = sum(request.tokens.total for request in self._unsettled) or (tokens_of(segment).total if segment else 0)
         return _sum(by_model).total < seen + self._reported[0].total / 2
 

@@ -1,0 +1,137 @@
+"""The top of every screen of a run, and its scrubber."""
+
+import shlex
+import time
+from collections.abc import Iterator
+from functools import lru_cache
+
+from runner.record import journal as j
+from runner.record.problems import explain
+from runner.record.state import RunState
+from runner.text import Line, amount, budget, clock, elapsed, fit, money, one_line
+from tui.session import Session
+from tui.views.lines import Frame, length, on, spread
+
+STATE_STYLES = {"running": "accent", "paused": "warn", "finished": "good", "stopped": "warn", "interrupted": "bad"}
+_MARK_STYLES = {"✓": "dim", "⊘": "warn", "!": "warn", "✗": "bad"}  # in rising order of importance
+_MOST_NOTICES = 3
+
+
+@lru_cache(maxsize=1)
+def ended_count(state: RunState, version: int) -> int:
+    return sum([trial.status not in ("queued", "running") and not trial.queued for trial in state.trials.values()])
+
+
+def progress_bar(done: int, total: int, width: int) -> Line:
+    filled = width * done // max(total, 1)
+    return ("━" * filled, "accent"), ("╌" * (width - filled), "faint")
+
+
+def totals(session: Session, width: int) -> Line:
+    state, own = session.state, session.source.folder is not None
+    ended, total = ended_count(state, state.version), len(state.trials)
+    projection = session.forecast.projection(session.now) if own else None
+    spend = state.spend_usd + state.judge_usd
+    slots = f"{len(state.running)}/{state.settings.concurrency} slots" if own else f"{len(state.running)} running"
+    stalled = sum([attempt.stalled for attempt in state.running.values()])
+    over = projection is not None and projection.usd > state.settings.total_usd
+    # Each part has a rank; the lowest go first when there is no room.
+    parts: list[tuple[int, Line]] = [
+        (5, ((fit(one_line(session.source.name), 30).rstrip(), "strong"),)),
+        (9, ((" SIMULATED ", "badge"),) if state.manifest.simulated else ()),
+        (9, ((state.state, f"{STATE_STYLES[state.state]} bold"),)),
+        (9, ((f"! {stalled} stalled", "warn bold"),) if stalled else ()),
+        (4, () if state.closed else ((slots, "dim"),)),
+        (8, ((f"{ended}/{total}", ""),)),
+        (1, progress_bar(ended, total, 20 if width >= 130 else 10)),
+        (6, (("eta ", "dim"), (elapsed(projection.seconds), "")) if projection else ()),
+        (3, (("took ", "dim"), (elapsed(state.closed.t - session.source.begins), "")) if state.closed and own else ()),
+        (9, ((money(spend, state.spend_exact), "strong"), (f" of {budget(state.settings.total_usd)}" * own, "dim"))),
+        (
+            7 if over else 2,
+            ((f"heading for {money(projection.usd, False)}", "warn" if over else "dim"),) if projection else (),
+        ),
+        (5, ((amount(state.tokens), ""), (" tokens", "dim"))),
+    ]
+    parts = [part for part in parts if part[1]]
+    while len(parts) > 1 and sum(length(line) + 2 for _, line in parts) > width:
+        parts.remove(min(parts, key=lambda part: part[0]))
+    gap = " " * (3 if sum(length(line) + 3 for _, line in parts) <= width else 2)
+    split = next((index for index, (_, line) in enumerate(parts) if "$" in line[0][0] and index), len(parts))
+    left = tuple(piece for _, line in parts[:split] for piece in (*line, (gap, "")))
+    right = tuple(piece for _, line in parts[split:] for piece in ((gap, ""), *line))[1:]
+    return spread(((" ", ""), *left), (*right, (" ", "")), width)
+
+
+def hold_text(hold: j.Held) -> str:
+    if hold.until is None:
+        return "Slots are held back: the running trials may use up the budget."
+    far = hold.until - hold.t > 20 * 3600
+    until = time.strftime("%a " * far + "%H:%M:%S", time.localtime(hold.until))
+    return f"The queue is held until {until}: {explain(hold.reason)}."
+
+
+def ending(state: RunState, folder: str) -> Iterator[str]:
+    """Why a run ended early, and how to go on."""
+    if not (closed := state.closed) or not closed.reason:
+        return
+    if closed.reason == "check_failed":
+        yield from (f"error: {error}" for error in (state.rehearsal.errors if state.rehearsal else ()))
+        yield "The rehearsal found that, so nothing was spent. Mend the config and run it again."
+        return
+    reason = "the run was cancelled" if closed.reason == "cancelled" else explain(closed.reason)
+    yield f"{reason[0].upper()}{reason[1:]}" + f" ({closed.detail})" * bool(closed.detail) + "."
+    if closed.reason != "model_not_found":
+        yield f"Go on with: agentbench-tui resume {shlex.quote(folder)}" + " --budget USD" * (
+            closed.reason == "total_usd"
+        )
+
+
+def notices(session: Session) -> Iterator[Line]:
+    state, source = session.state, session.source
+    texts = list(ending(state, str(source.folder)))
+    texts += [hold_text(state.hold)] if state.hold else []
+    yield from (((f" ! {one_line(text)}", "warn"),) for text in texts)
+    remarks = ["Timing is approximate: these logs lack timestamps."] * source.approximate + source.notes + state.notes
+    yield from (((f"   {one_line(text)}", "dim"),) for text in remarks)
+
+
+def header(session: Session, width: int) -> Frame:
+    """The second line is kept for notices where there is room, so that one does not push the screen down."""
+    said = list(notices(session))[:_MOST_NOTICES]
+    return Frame([on("bar", totals(session, width)), *(said or [()] * (width >= 100))])
+
+
+@lru_cache(maxsize=1)
+def _marks_by_column(session: Session, count: int, span: float, width: int) -> dict[int, str]:
+    order, found = list(_MARK_STYLES), dict[int, str]()
+    for moment, sign in session.marks:
+        column = round((moment - session.source.begins) / span * (width - 1))
+        found[column] = max(sign, found.get(column, sign), key=order.index)
+    return found
+
+
+def scrubber(session: Session, width: int) -> Frame:
+    frame = Frame()
+    if session.following and not session.replay:
+        return frame
+    begins, span = session.source.begins, max(session.ends - session.source.begins, 1e-6)
+    mode = "● live" if session.following else "▶ play" if session.playing else "‖ paused"
+    left: Line = ((f" {mode:<8} ", "accent bold"), (f"{session.speed:g}×".ljust(6), ""))
+    right: Line = ((f" {clock(session.time - begins):>{len(clock(span))}}", "strong"), (f" / {clock(span)} ", "dim"))
+    right += (("skips idle " if session.skip_idle else "real gaps  ", "dim"),) * (width >= 100)
+    room = max(width - length(left) - length(right), 2)
+    here = min(round((session.time - begins) / span * (room - 1)), room - 1)
+    marks = _marks_by_column(session, len(session.marks), span, room)
+    track = [("━", "accent") if column < here else ("─", "faint") for column in range(room)]
+    for column, sign in marks.items():
+        if 0 <= column < room:
+            track[column] = (
+                ("┯" if column < here else "┬", track[column][1]) if sign == "✓" else (sign, _MARK_STYLES[sign])
+            )
+    track[here] = ("●", "strong")
+    start = length(left)
+    targets: list[tuple[int, int, str, object]] = [(0, 9, "press", "space")]
+    targets += [(start + x, start + x + 1, "scrub", x / (room - 1)) for x in range(room)]
+    frame.add((*left, *track, *right), targets)
+    return frame
