@@ -140,6 +140,7 @@ class Bench:
         for process in psutil.process_iter():
             with suppress(psutil.Error):
                 if process.environ().get("HOME") == str(self.home) and process != psutil.Process():
+                    process.words = process.cmdline()
                     found.append(process)
         return found
 

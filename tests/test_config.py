@@ -117,7 +117,7 @@ repos:
         ("repos:\n  - prompt: Why: this", "quote text"),
         ("prompt: caf\xe9".encode("latin-1"), "save it as UTF-8"),
         ("a: " + "[" * 60 + "]" * 60, "nested more than 50"),
-("a: " + "[" * 100_000, "nest"),
+        ("a: " + "[" * 100_000, "nest"),
         ("a: &a [*a]", "names no earlier anchor"),
         (
             "x-0: &0 [a,a]\n" + "".join(f"x-{n + 1}: &{n + 1} [*{n},*{n}]\n" for n in range(40)),

@@ -72,7 +72,8 @@ class Recording(Source):
                 self._offset += len(line)
                 if self.tracks or not line.startswith(j.LINES_PREFIX):
                     self._take(line)
-        if not self.alive and not (self.entries and isinstance(self.entries[-1], j.Closed)):
+        in_order = isinstance(self.entries[-1], j.Closed) if self.entries else self._claimed  # or its first runner
+        if not self.alive and not in_order:
             self.recovery = list(self._recover())
             self.entries += self.recovery
 
