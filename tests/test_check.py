@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -53,6 +54,7 @@ def test_check_shows_what_each_arm_offers_and_adds(bench):
             "INSTRUCTIONS.md never reaches the request",
         ),
         ({"setup": "git -c user.name=x -c user.email=x@y commit -q --allow-empty -m Indexed"}, "undeclared difference"),
+        ({"setup": "codegrahp init"}, "codegrahp: not found"),
         ({"args": ["--no-such-flag"]}, "unknown option '--no-such-flag'"),
         ({"tools": ["Read", "Gerp"]}, "Gerp is missing"),
         (
@@ -170,6 +172,34 @@ def test_a_control_that_reaches_the_other_arms_tool_is_not_counted(bench):
     assert "in 0 of 1 trial" in bench.call("report", bench.out, "--baseline", "denied", "--format", "md").stdout
 
 
+def test_healthy_trials_are_not_taken_for_broken_ones(bench):
+    bench.repo(files={".github/workflows/ci.yml": "on: push\n"})
+    bench.write(bench.root, {"bin/toy": "#!/bin/sh\necho found it\n"})
+    (bench.root / "bin/toy").chmod(0o755)
+
+    def script(request):
+        if "mcp__toy__lookup" in request.tools:
+            return steps(tool("mcp__toy__lookup", wrong="argument"))(request)
+        if "COMMAND" in request.text:
+            return steps(tool("Bash", command="toy query add"))(request)
+        missing = tool("Bash", command="cat .toy/index 2>/dev/null | head -5")
+        return steps([tool("Read", file_path=".github/workflows/ci.yml"), missing])(request)
+
+    bench.api.script = script
+    by_command = {"allowed_tools": ["Bash(toy:*)"], "append_system_prompt": "COMMAND"}
+    bench.config(arms={"none": {}, "mcp": {"mcp_servers": {"toy": toy(), "github": toy()}}, "cli": by_command})
+    bench.run()
+    assert [trial["problems"] for trial in bench.trials().values()] == [["contamination_attempt"], [], []]
+
+
+def test_a_trial_sees_nothing_that_the_rehearsal_left(bench):
+    server = {"command": "sh", "args": ["-c", 'echo start >> memory; exec "$@"', "-", toy()["command"], *toy()["args"]]}
+    bench.api.script = steps(tool("Read", file_path="memory"))
+    bench.config(arms={"a": {"mcp_servers": {"toy": server}}})
+    bench.run(check=True)
+    assert bench.api.requests[-1].tool_results[0]["content"].count("start") == 1
+
+
 def test_a_read_only_trial_that_changed_tracked_files_is_not_counted(bench):
     bench.api.script = steps(tool("Bash", command="sed -i s/add/sum/ util.py"))
     bench.config(arms={"a": {"allowed_tools": ["Bash"]}})
@@ -205,7 +235,7 @@ def test_a_prompt_that_the_cli_answers_itself_is_not_a_cheap_success(bench):
 def test_what_counts_as_reaching_another_arms_tool(tool_name, text, reaches):
     arms = {"a": Arm("a"), "b": Arm("b", mcp_servers={"graph": {"command": "codegraph"}})}
     auditor = Auditor(Matrix(arms, {}, {}, "a"), workspaces="/cache/work")
-    assert bool(auditor.conduct(arms["a"], [(tool_name, text, True)], "/cache/work/mine")) == reaches
+    assert bool(auditor.conduct(arms["a"], [(tool_name, text, True)], Path("/cache/work/mine"))) == reaches
 
 
 @pytest.mark.parametrize(

@@ -180,7 +180,9 @@ arms:
   a:
     env: {API_KEY: hunter22, MAX_THINKING_TOKENS: "10000", MODE: fast, DB: "postgres://me:pw-4711@db/x"}
     setup: tool --token abcd1234 && OTHER_SECRET=efgh5678 tool
+    files: {.env: {text: "KEY=sk-proj-yzab12345678"}, CLAUDE.md: {text: "The key: brevity"}}
     mcp_servers:
+      p: {url: "https://example.invalid/fc-0123456789abcdef0123/mcp", headers: {Accept: application/json}}
       s: {command: x, args: [--api-key, ijkl9012, --path, src]}
       h: {url: "https://example.invalid/mcp?key=mnop3456", headers: {X-Anything: qrst7890, Y: "Bearer ${LATER}"}}
 repos: [{slug: r, url: "https://bot:uvwx1234@example.invalid/r.git", prompt: p}]
@@ -191,7 +193,8 @@ repos: [{slug: r, url: "https://bot:uvwx1234@example.invalid/r.git", prompt: p}]
         s in stored
         for s in ("hunter22", "pw-4711", "abcd1234", "efgh5678", "ijkl9012", "mnop3456", "qrst7890", "uvwx1234")
     )
-    assert all(plain in stored for plain in ("10000", "fast", "src", "${LATER}"))
+    assert "yzab1234" not in stored and "fc-0123" not in stored
+    assert all(plain in stored for plain in ("10000", "fast", "src", "${LATER}", "brevity", "application/json"))
     assert unmasked(masked(matrix, secrets), secrets) == matrix
 
 

@@ -121,6 +121,42 @@ def test_a_trial_that_works_until_its_timeout_counts_as_a_lower_bound(bench):
     assert trial["lower_bound"] and trial["cost_exact"]
 
 
+def test_a_pause_just_before_the_timeout_is_no_stall(bench):
+    bench.api.script = lambda request: (
+        Reply([LOOK], delay_s=0.2) if time.time() < bench.journal("started")[0]["t"] + 5 else HANG
+    )
+    bench.config(limits={"timeout": "8s", "stall_warning": "1s"})
+    bench.run(status=1)
+    assert [(trial["problems"], trial["attempts"]) for trial in bench.trials().values()] == [(["timeout"], 1)]
+
+
+def test_an_update_of_the_cli_does_not_reach_a_live_run(bench):
+    versions = bench.root / "claude/versions"
+    bench.write(versions, {"1": f'#!/bin/sh\nexec "{CLAUDE}" "$@"\n'})
+    (versions / "1").chmod(0o755)
+    link = bench.root / "bin/claude"
+    link.unlink()
+    link.symlink_to(versions / "1")
+    bench.api.script = lambda request: link.unlink(missing_ok=True) or steps()(request)
+    bench.config(runs=2, concurrency=1)
+    bench.run()
+    assert len(bench.api.requests) == 2
+
+
+def test_a_live_runner_refuses_an_arm_whose_variable_it_lacks_and_resume_reruns_a_killed_cli(bench):
+    bench.api.script = steps(HANG)
+    bench.config()
+    bench.run("--detach")
+    bench.wait_for_log("lib/a/1", "Half an ans")
+    bench.config(name="more.yaml", arms={"a": {}, "b": {"env": {"X": "${EXPORTED_LATER}"}}})
+    bench.env["EXPORTED_LATER"] = "1"
+    assert "lacks EXPORTED_LATER" in bench.call("resume", bench.out, "--config", "more.yaml", status=2).stderr
+    next(process for process in bench.processes() if "--input-format" in process.words).kill()
+    assert bench.wait_for_end()["trials"][0]["status"] == "interrupted"
+    bench.api.script = steps()
+    bench.call("resume", bench.out)
+
+
 def test_a_process_that_lingers_is_ended_and_its_result_kept(bench):
     bench.config(claude=wrapped(bench, f'"{CLAUDE}" "$@"; sleep 600'), limits={"stall": "6s"})
     bench.run()
@@ -155,6 +191,8 @@ def test_pause_tune_and_resume(bench):
     bench.call("cancel", bench.out, "lib/a/4")
     gate.append(True)
     until(lambda: bench.journal("ended"))
+    assert "paused until `resume`" in bench.call("retry", bench.out, "lib/a/1", "--detach").stderr
+    bench.call("cancel", bench.out, "lib/a/1")  # which leaves its first result standing
     assert "3 slots, budget $7" in bench.call("tune", bench.out, "-j", 3, "--budget", 7).stderr
     status = bench.status()
     assert (status["state"], [trial["status"] for trial in status["trials"]]) == (
@@ -165,6 +203,8 @@ def test_pause_tune_and_resume(bench):
     assert [entry["request"]["action"] for entry in bench.journal("asked")] == [
         "start",
         "pause",
+        "cancel",
+        "retry",
         "cancel",
         "tune",
         "resume",

@@ -5,7 +5,7 @@ import json
 from runner.simulate.api import Reply
 from runner.simulate.wire import text, tool
 from runner.stream.figures import Tokens
-from tests.harness import steps
+from tests.harness import steps, until
 
 TERSE = {"append_system_prompt": "TERSE"}
 
@@ -37,12 +37,16 @@ def test_cheap_and_wrong_does_not_win(bench):
 
 def test_a_check_runs_where_the_agent_left_off_and_grade_rebuilds_that(bench):
     bench.api.script = steps(tool("Write", file_path="fix.txt", content="mended\n"))
-    settings = {"permissions": "edit", "arms": {"a": {"setup": "echo built > built.txt"}}}
+    settings = {"permissions": "edit", "arms": {"a": {"setup": "echo built > built.txt", "env": {"AUTH": "mended"}}}}
     bench.config({"check": "grep -q util.py {answer} && grep -q mended fix.txt"}, **settings)
     bench.run()
     assert bench.trials()["lib/a/1"]["passed"] is True
     requests = len(bench.api.requests)
-    for check, passed in (("grep -q other fix.txt", False), ("no-such-program", None), ("cat built.txt fix.txt", True)):
+    for check, passed in (
+        ("grep -q other fix.txt", False),
+        ("no-such-program", None),
+        ("cat built.txt && grep -q ^mend fix.txt", True),
+    ):
         bench.config({"check": check}, name="changed.yaml", **settings)
         bench.call("grade", bench.out, "--config", "changed.yaml", status=int(passed is None))
         trial = bench.trials()["lib/a/1"]
@@ -75,6 +79,18 @@ def test_the_judge_is_blind_has_no_tools_and_is_paid_apart(bench):
             not request.tools and not any(word in request.text for word in ("TERSE", "secretarm", "mcp__toy"))
         )
     assert "model-labelled" in bench.call("report", bench.out).stdout
+
+
+def test_a_hung_judge_does_not_hold_up_a_stop_and_resume_asks_again(bench):
+    bench.api.script = lambda request: Reply([text("ok")], hang="key_facts" in request.text)
+    bench.config({"rubric": ["It adds"]})
+    bench.run("--detach")
+    until(lambda: len(bench.api.requests) == 2)
+    bench.call("stop", bench.out)
+    assert bench.trials()["lib/a/1"]["problems"] == ["ungraded"] and bench.status()["judge_usd"] > 0
+    bench.api.script = steps(text('{"facts": [true]}'))
+    bench.call("resume", bench.out)
+    assert bench.trials()["lib/a/1"]["passed"] and len(bench.api.requests) == 3
 
 
 def test_a_decided_arm_stops_at_the_end_of_a_round(bench):

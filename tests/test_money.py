@@ -67,7 +67,23 @@ def test_the_trial_limit_sees_a_subagents_hidden_output_and_counts_every_attempt
     assert b'"total_cost_usd":0.103' in (bench.out / "trials/lib/a/1/attempt-1.jsonl").read_bytes()  # get_usage
     assert "--trial-budget" in bench.call("retry", bench.out, "lib/a/1", status=2).stderr
     bench.call("retry", bench.out, "lib/a/1", "--trial-budget", 0.45, status=1)
-    assert bench.status()["spend_usd"] < 0.45 + 0.11
+    status = bench.status()
+    assert status["spend_usd"] < 0.45 + 0.11
+    # The second attempt had less than a whole allowance, so its end says nothing about the arm.
+    assert (status["trials"][0]["problems"], status["trials"][0]["counted"]) == (["allowance_spent"], False)
+
+
+def test_an_answer_that_crosses_the_total_is_kept_and_a_raised_total_holds(bench):
+    gate = []
+    bench.api.script = lambda request: until(lambda: gate) and Reply([text("Whole.")], TEN_CENTS)
+    bench.config(runs=3, concurrency=1, limits={"total_usd": 0.05})
+    bench.run("--detach")
+    until(lambda: bench.api.requests)
+    bench.call("tune", bench.out, "--budget", 0.15)
+    gate.append(True)
+    status = bench.wait_for_end()
+    assert [trial["status"] for trial in status["trials"]] == ["done", "done", "skipped"]
+    assert (status["reason"], len(bench.api.requests)) == ("total_usd", 2)
 
 
 def test_the_total_holds_for_a_model_with_no_known_price(bench):

@@ -36,7 +36,7 @@ class BenchApp(App[None]):
     ]
 
     def __init__(self, session: Session | None) -> None:
-        super().__init__()
+        super().__init__(ansi_color="NO_COLOR" in os.environ or None)  # or Textual would paint in greys
         self.session = session
         self.stopped_run = False
         self.failure: BaseException | None = None

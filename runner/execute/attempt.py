@@ -19,13 +19,14 @@ _LINGER_S = 10
 _USAGE_EVERY_S = 5
 # How many attempts in a row may end for this cause before the trial is given up.
 _TRIES = {"stall": 2, "server_error": 3, "rate_limit": 10}
-_NOT_THE_TRIALS_DOING = ("stopped", "total_usd", "disk_full", "runner_error", *FATAL)
+_NOT_THE_TRIALS_DOING = ("stopped", "total_usd", "allowance_spent", "disk_full", "runner_error", *FATAL)
+_FAIR_SHARE = 0.9  # of trial_usd; an attempt that earlier ones left less did not meet a limit of its own
 
 
 class LiveAttempt:
     def __init__(self, run: Context, trial: Trial, workspace: Workspace) -> None:
         self._run, self._trial, self._workspace = run, trial, workspace
-        self.n = max(run.state.attempts, default=0) + 1
+        self.n = run.next_attempt()
         task, number = run.matrix.tasks[trial.task], len(trial.attempts) + 1
         while os.path.exists(run.folder.attempt(trial.id, number)):  # its journal entry was lost; keep it
             number += 1
@@ -33,6 +34,7 @@ class LiveAttempt:
         os.makedirs(os.path.dirname(log), exist_ok=True)
         allowance = run.state.settings.trial_usd - trial.spend_usd
         self._capped_by_total = run.budget_left < allowance
+        self._short_changed = allowance < _FAIR_SHARE * run.state.settings.trial_usd
         site = Site(workspace.path, workspace.private, workspace.places)
         launch = run.launch(workspace.arm, site, min(allowance, run.budget_left))
         if run.state.manifest.simulated:  # a stand-in is scripted by trial; a real agent must not learn its arm
@@ -89,7 +91,8 @@ class LiveAttempt:
             self._run.write(j.Stalled(self._run.now(), self.n, stalled))
         if silence >= limits.stall or record.age(now) >= limits.timeout:
             backing_off = record.figures.activity == "retry" and self.tally.api_error in API_FAULTS
-            self.stop(self.tally.api_error if backing_off else "stall" if stalled else "timeout")
+            idled = silence >= limits.stall or (stalled and silence > record.age(now) / 2)
+            self.stop(self.tally.api_error if backing_off else "stall" if idled else "timeout")
         elif now - self._asked_at > _USAGE_EVERY_S and silence < 2 * _USAGE_EVERY_S and self._stream_hides_cost():
             self._ask_usage(now)
 
@@ -104,7 +107,7 @@ class LiveAttempt:
 
     def audit(self, final: bool, more: tuple[j.Finding, ...] = ()) -> None:
         run, tally, auditor = self._run, self.tally, self._auditor
-        found = auditor.conduct(self._workspace.arm, tally.reach(), str(self._workspace.home))
+        found = auditor.conduct(self._workspace.arm, tally.reach(), self._workspace.home, self._workspace.path)
         found += auditor.setup(self._workspace.arm, tally.init, tuple(tally.models), tally.tools)
         found += auditor.outcome(self._workspace.arm, run.summaries[self.n]) if final else ()
         found = tuple(j.Finding(item.code, run.commands.mask(item.evidence)) for item in found + more)
@@ -122,6 +125,8 @@ class LiveAttempt:
         outcome = conclude(summary, len(self._prompts), stop, talk.exit_code, talk.stderr_tail())
         if outcome.status != "done" and record.stopping == "cancelled":
             outcome = Outcome("cancelled", "cancelled")
+        elif outcome.cause == "trial_usd" and self._short_changed:
+            outcome = Outcome("over_limit", "allowance_spent")
         # A lingering process has done its work when its last line arrives.
         duration = record.age(talk.last_line_at) if stop == "lingered" else min(talk.duration_s, record.age(now))
         self.audit(final=True)

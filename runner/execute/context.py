@@ -1,11 +1,14 @@
 """What all parts of the runner share: the state of the run, and the one way to change it, by the journal."""
 
 import os
+import shutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
 
 import msgspec
+from msgspec.structs import replace
 
 from runner.execute.commands import Commands
 from runner.execute.launch import Launch, Site, launch
@@ -34,6 +37,9 @@ class Context:
         size = os.fstat(journal).st_size
         self._unwritten = b"\n" if size and os.pread(journal, 1, size - 1) != b"\n" else b""
         self._mask: Callable[[str], str] = str
+        self._programs: dict[str, str] = {}
+        self.next_attempt = count(max(recording.started, default=0) + 1).__next__
+        self.halting = False  # someone waits for the runner to end
         hold(self.scratch)
         timeout = self.state.matrix.limits.setup_timeout
         self.commands = Commands(token, self.folder.logs, self.scratch, timeout, lambda text: self._mask(text))
@@ -49,7 +55,9 @@ class Context:
         variables = self.login.environment
         inherited = [value for name, value in variables.items() if len(value) >= 12 and SECRET_NAME.search(name)]
         referenced = [value for value in find_secrets(self.matrix, variables) if len(value) >= 8]
-        self._mask = masker(list(dict.fromkeys(typed + referenced + inherited)))
+        known = list(dict.fromkeys(typed + referenced + inherited))
+        self._mask = masker(known)
+        self.mask_code = masker([value for value in known if len(value) >= 12])  # short ones are ordinary words too
 
     def now(self) -> float:
         """Never the same twice, so that a replay can step through entries one by one."""
@@ -96,7 +104,15 @@ class Context:
         self, arm: Arm, site: Site, budget_usd: float, rehearsal_url: str = "", matrix: Matrix | None = None
     ) -> Launch:
         version = self.state.facts.get(cli_version_fact(arm.name), "")
+        arm = replace(arm, claude=(self._pinned(arm.claude[0]), *arm.claude[1:]))
         return launch(arm, matrix or self.matrix, site, self.login, version, budget_usd, rehearsal_url)
+
+    def _pinned(self, program: str) -> str:
+        """An update in another terminal moves the link on PATH, and must not change the CLI in mid-run."""
+        if program not in self._programs:
+            real = os.path.realpath(shutil.which(program, path=self.login.environment.get("PATH")) or "/")
+            self._programs[program] = real if "/claude/versions/" in real else program
+        return self._programs[program] if os.path.exists(self._programs[program]) else program
 
     @property
     def budget_left(self) -> float:

@@ -6,6 +6,7 @@ from contextlib import suppress
 import msgspec
 
 from runner.errors import UserError
+from runner.execute.login import unset_variables
 from runner.execute.scheduler import Scheduler
 from runner.record import journal as j
 from runner.record.trial import Trial
@@ -107,7 +108,8 @@ class Control:
         if self._scheduler.wanted is not None:
             self._scheduler.wanted |= {trial.id for trial in trials}
         self._scheduler.requeue()
-        return f"queued {listing([trial.id for trial in trials])}" if trials else "no trial has failed"
+        waits = "; the run is paused until `resume`" * self._state.settings.paused
+        return f"queued {listing([trial.id for trial in trials])}{waits}" if trials else "no trial has failed"
 
     def _enqueue(self, trials: list[Trial]) -> None:
         self._scheduler.pool.failures.clear()
@@ -130,8 +132,9 @@ class Control:
             self._run.write(j.Held(self._run.now()))
         trials = list(self._state.trials.values())
         self._enqueue([trial for trial in trials if trial.skip and trial.skip.code in _WORTH_ANOTHER_TRY])
-        if self._scheduler.wanted is not None:  # a new runner: finish the grading that the last one could not
-            self._to_grade([trial for trial in trials if trial.last and not trial.last.grade])
+        if self._scheduler.wanted is not None:  # a new runner: finish what the last one could not
+            self._enqueue([trial for trial in trials if trial.status == "interrupted" and not trial.queued])
+            self._to_grade([trial for trial in trials if self._state.passed(trial) is None])
         return self._start(request)
 
     def _grade(self, request: j.Request) -> str:
@@ -144,11 +147,14 @@ class Control:
         return len(due)
 
     def _take_changes(self, request: j.Request) -> None:
+        if request.matrix and request.action != "grade" and (unset := unset_variables(request.matrix, self._run.login)):
+            raise UserError(f"the live runner's environment lacks {listing(unset)}; `stop` the run, then `resume` it")
         for change in request.changed:
             self._run.note(f"Resumed by force after {plural(len(self._state.attempts), 'attempt')}, although {change}.")
         if request.matrix or not request.facts.items() <= self._state.facts.items():
             self._run.write(j.Planned(self._run.now(), request.matrix or self._state.matrix, request.facts))
-        self._set(request, self._state.settings.paused and request.action != "retry")
+        for_retry_alone = request.action == "retry" and self._scheduler.wanted is not None
+        self._set(request, self._state.settings.paused and not for_retry_alone)
 
     def _set(self, request: j.Request, paused: bool) -> None:
         old = self._state.settings

@@ -4,6 +4,7 @@ import math
 import os
 import signal
 import subprocess
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -95,13 +96,13 @@ class Conversation:
             finally:
                 self._stdout, self.listening, self.exited = None, False, True
 
-    async def run_alone(self, commands: Commands, now: Callable[[], float], timeout_s: float) -> None:
+    async def run_alone(self, commands: Commands, give_up: Callable[[], bool], timeout_s: float) -> None:
         """For a process that is no trial, and that the runner's own loop therefore does not tail."""
 
         async def tail() -> None:
             with anyio.move_on_after(timeout_s):
-                while True:
-                    self.read(now())
+                while not give_up():
+                    self.read(time.time())
                     await anyio.sleep(0.02)
             self.interrupt()
 
@@ -109,7 +110,7 @@ class Conversation:
             helpers.start_soon(tail)
             await self.run(commands)
             helpers.cancel_scope.cancel()
-        self.track.advance(now(), finished=True)
+        self.track.advance(time.time(), finished=True)
 
     def stderr_tail(self) -> str:
         with suppress(OSError), open(self._stderr, "rb") as file:

@@ -103,7 +103,7 @@ async def _judge(run: Context, attempt: Attempt, task: Task, answer: str) -> tup
         launch = run.launch(judge, site, min(_JUDGE_USD, run.budget_left), matrix=plain)
         talk = Conversation(launch, [prompt], Track(f"{log}.jsonl", tally), f"{log}.stderr")
         with anyio.CancelScope(shield=True):  # it is short, and its cost must be recorded
-            await talk.run_alone(run.commands, run.now, min(_JUDGE_TIMEOUT_S, matrix.limits.stall))
+            await talk.run_alone(run.commands, lambda: run.halting, min(_JUDGE_TIMEOUT_S, matrix.limits.stall))
     cost = tally.meter.cost_usd or 0.0
     status, cause, detail = tally.ending()
     if status != "done":

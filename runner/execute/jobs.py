@@ -1,7 +1,6 @@
 """What one slot does: a trial with all that comes before and after it, or the grading of a recorded one."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from runner.execute.context import Context
 from runner.execute.grading import grade
 from runner.execute.pool import Pool, Unprepared
 from runner.execute.workspace import Workspace
+from runner.matrix.secrets import BLANK
 from runner.record import journal as j
 from runner.record.track import Track
 from runner.record.trial import Trial
@@ -58,7 +58,7 @@ class Job:
             return
         read_only = workspace.arm.permissions == "read-only"
         if patch or not read_only:
-            text = self.run.commands.mask(patch.decode(errors="surrogateescape"))
+            text = self.run.mask_code(patch.decode(errors="surrogateescape"))
             self._file("diff").write_bytes(text.encode(errors="surrogateescape"))
         if read_only and tracked:
             names = [name.encode(errors="replace").decode() for name in tracked]
@@ -68,13 +68,13 @@ class Job:
         run, attempt, tally = self.run, self.trial.attempts[-1], Tally(self.run.rates)
         Track(str(self._file("jsonl")), tally).advance(0, finished=True)
         lack = "the trial's diff was not recorded"
-        if self.task.check and (
-            self._file("diff").exists() or run.matrix.arms[self.trial.arm].permissions == "read-only"
-        ):
+        patch = self._file("diff").read_bytes() if (kept := self._file("diff").exists()) else b""
+        if BLANK.search(patch.decode(errors="replace")):
+            lack = "the trial's diff held a secret, which was not recorded"
+        elif self.task.check and (kept or run.matrix.arms[self.trial.arm].permissions == "read-only"):
             try:
                 async with self.pool.lease(self.task.repo, self.trial.arm, self.progress) as workspace:
-                    with suppress(FileNotFoundError):
-                        await workspace.apply(self._file("diff").read_bytes())
+                    await workspace.apply(patch)
                     await grade(run, attempt, tally.answer, workspace, self.progress)
                     return
             except (Unprepared, Failure) as failure:

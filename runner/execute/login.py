@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from runner.errors import UserError
+from runner.matrix.model import VARIABLE, Matrix
 
 _LOGIN_SETTINGS = (
     "apiKeyHelper",
@@ -69,6 +70,13 @@ class Login:
 
 def cloud_provider(variables: Mapping[str, str]) -> str | None:
     return next((name for key, name in _CLOUDS.items() if variables.get(key, "").lower() in ("1", "true", "yes")), None)
+
+
+def unset_variables(matrix: Matrix, login: Login) -> list[str]:
+    holders = [holder for arm in matrix.arms.values() for holder in ({"env": arm.env}, *arm.mcp_servers.values())]
+    values = [value for holder in holders for part in ("env", "headers") for value in holder.get(part, {}).values()]
+    needed = {match[1] for value in values for match in VARIABLE.finditer(value) if match[2] is None}
+    return sorted(needed - login.environment.keys())
 
 
 def plain_environment() -> dict[str, str]:

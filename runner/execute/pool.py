@@ -19,9 +19,9 @@ from runner.record import journal as j
 class Unprepared(Exception):
     """A step before the agent failed."""
 
-    def __init__(self, cause: str, detail: str) -> None:
+    def __init__(self, cause: str, detail: str, exit_code: int | None) -> None:
         super().__init__(detail)
-        self.cause, self.detail = cause, detail
+        self.cause, self.detail, self.exit_code = cause, detail, exit_code
 
 
 class Pool:
@@ -96,4 +96,4 @@ class Pool:
     def _unprepared(self, cause: str, what: str, failure: Exception) -> Unprepared:
         if "No space left on device" in str(failure):
             raise OSError(errno.ENOSPC, "No space left on device", str(self._run.scratch))
-        return Unprepared(cause, self._run.commands.mask(f"{what}: {failure}"))
+        return Unprepared(cause, self._run.commands.mask(f"{what}: {failure}"), getattr(failure, "exit_code", None))

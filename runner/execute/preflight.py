@@ -14,9 +14,9 @@ from msgspec.structs import asdict, replace
 
 from runner.errors import UserError
 from runner.execute.commands import with_variables
-from runner.execute.login import Login, read_login
+from runner.execute.login import Login, read_login, unset_variables
 from runner.execute.store import load_secrets, save_secrets, snapshot_inputs
-from runner.matrix.model import MAX_TRIALS, VARIABLE, Matrix
+from runner.matrix.model import MAX_TRIALS, Matrix
 from runner.matrix.secrets import find_secrets, masked, masker, unmasked
 from runner.record import journal as j
 from runner.record.folder import Manifest, RunFolder, cli_version_fact, refuse_existing
@@ -60,7 +60,7 @@ def prepare_request(
     _need_git()
     snapshot_inputs(whole)
     if request.action != "grade" and not state.manifest.simulated:
-        if unset := _unset_variables(whole, login):
+        if unset := unset_variables(whole, login):
             raise UserError(f"the run needs {', '.join(unset)} in the environment; export it first")
         request.facts = facts_of(whole, login)
         request.changed = tuple(
@@ -121,13 +121,6 @@ def _output(what: str, argv: tuple[str, ...], folder: str | None) -> str:
 def _need_git() -> None:
     if not shutil.which("git"):
         raise UserError("`git` is not on PATH, and workspaces are made with it; install git 2.31 or newer")
-
-
-def _unset_variables(matrix: Matrix, login: Login) -> list[str]:
-    holders = [holder for arm in matrix.arms.values() for holder in ({"env": arm.env}, *arm.mcp_servers.values())]
-    values = [value for holder in holders for part in ("env", "headers") for value in holder.get(part, {}).values()]
-    needed = {match[1] for value in values for match in VARIABLE.finditer(value) if match[2] is None}
-    return sorted(needed - login.environment.keys())
 
 
 def extended(old: Matrix, new: Matrix | None, runs: int | None) -> Matrix:

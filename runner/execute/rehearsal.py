@@ -28,6 +28,7 @@ from runner.stream.tally import Tally
 from runner.text import one_line
 
 _TIMEOUT_S = 120
+_NOT_FOUND = 127
 _TASKS_TO_TRY = 3  # when a repo cannot be cloned or set up
 
 
@@ -41,17 +42,21 @@ async def rehearse(run: Context, pool: Pool, alone: bool) -> j.Rehearsed:
 
     async def play(arm: Arm) -> None:
         by_repo = {task.repo: task for task in reversed(tasks) if arm.name in task.arms}
+        failures = []
         for task in [task for task in tasks if by_repo.get(task.repo) is task][:_TASKS_TO_TRY]:
             progress = partial(run.progress, run.state.cells[task.name, arm.name][0].id)
             try:
                 async with slots, pool.lease(task.repo, arm.name, progress) as workspace:
                     progress("rehearsal", "")
                     scenes[arm.name] = await _play(run, task, workspace)
-                return
+                break
             except Unprepared as failure:
-                errors.extend([failure.detail] * alone)
+                failures.append(failure)
             finally:
                 progress("", "")
+        # A program that is not installed fails in every repo, and the other arms would be paid for in vain.
+        hopeless = arm.name not in scenes and all(failure.exit_code == _NOT_FOUND for failure in failures)
+        errors.extend(failure.detail for failure in failures[: None if alone else hopeless])
 
     if not errors:
         async with anyio.create_task_group() as group:
@@ -80,7 +85,7 @@ async def _play(run: Context, task: Task, workspace: Workspace) -> Scene:
     with ScriptedApi(script) as api, tempfile.TemporaryDirectory(dir=run.scratch) as folder:
         launch = run.launch(arm, Site(workspace.path, Path(folder), workspace.places), 1, api.url)
         talk = Conversation(launch, [task.prompt], Track(f"{folder}/stdout", tally), f"{folder}/stderr")
-        await talk.run_alone(run.commands, run.now, _TIMEOUT_S)
+        await talk.run_alone(run.commands, lambda: run.halting, _TIMEOUT_S)
         stderr = talk.stderr_tail()
     if not api.requests or not tally.init:
         said = one_line(stderr or tally.ending()[2] or tally.answer) or f"exit code {talk.exit_code}"

@@ -74,6 +74,7 @@ class Scheduler:
         """Ends the run so that `resume` can go on with it."""
         if self.stopping is None:
             self.stopping = (reason, self.run.commands.mask(detail))
+        self.run.halting |= reason != "total_usd"
         if self._rehearsing:
             self._rehearsing.cancel()
         for job in self.jobs.values():
@@ -226,7 +227,7 @@ class Scheduler:
         now, arm = self.run.now(), job.trial.arm
         if ended.cause in FATAL:
             self.stop(ended.cause, self._payer(job.trial.id, ended.cause))
-        elif ended.cause == "total_usd":
+        elif ended.cause == "total_usd" and self.run.budget_left <= 0:  # or it was raised since the launch
             self._stop_at_budget()
         elif ended.cause in _FIRST_WAIT_S:
             hold, resets_at = self.state.hold, job.attempt.tally.resets_at or 0

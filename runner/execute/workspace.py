@@ -28,7 +28,7 @@ class Workspace:
         }
         self._slug, self._commands = slug, commands
         self._snapshot: Snapshot
-        self._pending: list[str] | None = []  # what to put back; None while that is not known
+        self._pending: list[str] | None = None  # what to put back; None while that is not known
         self._setup_tree = self._trial_tree = ""
 
     async def build(self, seed: Seed, progress: Progress) -> None:
@@ -53,7 +53,7 @@ class Workspace:
     async def shell(
         self, step: str, script: str, progress: Progress, linger: str | None = None, **more_places: str
     ) -> None:
-        self._pending = None if step != "setup" else []
+        self._pending = None
         env = {name: expand(value, self.places, os.environ) for name, value in self.arm.env.items()}
         log = f"{self._slug}/{self.arm.name}.{step}"
         await self._commands.shell(step, script, self.places | more_places, env, log, progress, linger)

@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from runner.matrix.model import VARIABLE, Matrix
 
@@ -22,8 +23,9 @@ _INSIDE_TEXT = re.compile(
     re.IGNORECASE,
 )
 _OPAQUE = re.compile(r"(?=.*\d)(?!claude-|/)[\w+/=.-]{20,}")
-_BLANK = re.compile(r"<secret (\d+)>")
-_ARM_FIELDS = ("env", "mcp_servers", "args", "setup", "before_each", "version")
+BLANK = re.compile(r"<secret (\d+)>")
+_ARM_FIELDS = ("env", "mcp_servers", "args", "setup", "before_each", "version", "files")
+_PLAIN_HEADERS = ("accept", "content-type", "user-agent")
 _SHORTEST = 4
 
 
@@ -36,12 +38,24 @@ def find_secrets(matrix: Matrix, variables: Mapping[str, str] | None = None) -> 
                 for name, value in holder.get(part, {}).items():
                     if references := VARIABLE.findall(value):
                         found += [variables.get(key, "") for key, _ in references if variables]
-                    elif part == "headers" or SECRET_NAME.search(name) or _OPAQUE.fullmatch(value):
+                    elif (
+                        (part == "headers" and name.lower() not in _PLAIN_HEADERS)
+                        or SECRET_NAME.search(name)
+                        or _OPAQUE.fullmatch(value)
+                    ):
                         found.append(value)
             for flag, value in pairwise(holder.get("args", ())):
                 if flag.startswith("-") and SECRET_NAME.search(flag) and not value.startswith(("-", "$")):
                     found.append(value)
-    _map_texts(matrix, lambda text: found.extend(_secrets_inside(text)) or text)  # type: ignore[func-returns-value]
+            found += filter(_OPAQUE.fullmatch, holder.get("url", "").partition("?")[0].split("/")[3:])
+        for item in arm.files.values():  # often prose, in which a word after "key:" is just a word
+            found += [value for value in _secrets_inside(item.text or "") if re.fullmatch(r"(?=.*\d).{8,}", value)]
+
+    def search(text: str) -> str:
+        found.extend(_secrets_inside(text))
+        return text
+
+    _map_texts(replace(matrix, arms={name: replace(arm, files={}) for name, arm in matrix.arms.items()}), search)
     return [value for value in dict.fromkeys(found) if len(value) >= _SHORTEST and value not in ("true", "false")]
 
 
@@ -64,13 +78,13 @@ def masked(matrix: Matrix, secrets: list[str]) -> Matrix:
 
 def unmasked(matrix: Matrix, secrets: list[str]) -> Matrix:
     """Raises IndexError for a blank that `secrets` cannot fill."""
-    return _map_texts(matrix, lambda text: _BLANK.sub(lambda match: secrets[int(match[1]) - 1], text))
+    return _map_texts(matrix, lambda text: BLANK.sub(lambda match: secrets[int(match[1]) - 1], text))
 
 
 def _map_texts(matrix: Matrix, change: Callable[[str], str]) -> Matrix:
     def walk(value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: walk(item) for key, item in value.items()}
+            return {key: item if key == "digest" else walk(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [walk(item) for item in value]
         return change(value) if isinstance(value, str) else value

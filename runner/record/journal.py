@@ -3,12 +3,13 @@
 These shapes are the stored format: add fields with defaults, and never rename or remove one.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from runner.matrix.model import Matrix
+from runner.stream.events import Amount
 from runner.stream.figures import Status
 from runner.stream.rates import Rates
 
@@ -87,13 +88,13 @@ class Held(Entry):
     """No trial starts for now. An empty reason lifts the hold."""
 
     reason: str = ""
-    until: float | None = None
+    until: Annotated[float, Meta(ge=0, le=1e11)] | None = None
 
 
 class Slept(Entry):
     """The machine was suspended. No limit counts that time."""
 
-    seconds: float
+    seconds: Amount
 
 
 class Noted(Entry):
@@ -161,7 +162,7 @@ class Stopping(Entry):
 class Ended(Entry):
     n: int
     status: Status
-    duration_s: float | None
+    duration_s: Amount | None
     cause: str = ""
     detail: str = ""
     exit_code: int | None = None
@@ -177,7 +178,7 @@ class Graded(Entry):
     n: int
     passed: bool | None  # None: a grader failed
     notes: tuple[str, ...] = ()
-    judge_usd: float = 0.0
+    judge_usd: Amount = 0.0
 
 
 LINES_PREFIX = b'{"e":"lines"'

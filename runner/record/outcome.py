@@ -29,7 +29,8 @@ def conclude(summary: Summary, prompts: int, stop: str = "", exit_code: int | No
     if answered and not (stop and summary.pending):  # a whole answer is kept, whatever came after it
         return Outcome("done", "lingered" if stop == "lingered" else "")
     if summary.cause == "trial_usd" and stop == "total_usd":
-        return Outcome("over_limit", stop)
+        # The CLI reports its cap even when the request that passed it was the last.
+        return Outcome("done") if summary.ended_turn and summary.results >= prompts else Outcome("over_limit", stop)
     if summary.status in ("failed", "over_limit"):
         return Outcome(summary.status, summary.cause, summary.detail)
     if stop and stop != "lingered":

@@ -6,7 +6,6 @@ from fnmatch import fnmatchcase
 from runner.matrix.model import Matrix
 from runner.record import journal as j
 from runner.record.folder import Manifest
-from runner.record.problems import OWN_LIMITS
 from runner.record.trial import Attempt, Trial
 from runner.stream.figures import Summary
 
@@ -95,6 +94,8 @@ class RunState:
                 skip = j.Finding(entry.cause, entry.detail) if isinstance(entry, j.Skipped) else None
                 for trial in filter(None, map(self.trials.get, entry.trials)):
                     trial.queued, trial.skip, trial.asked_after = skip is None, skip, len(trial.attempts)
+                    if skip and skip.code == "cancelled" and (last := trial.last) and last.ran_its_course:
+                        trial.skip = None  # only the retry is cancelled, and the result stands
                     self._changed(trial)
             case j.Opened() | j.Closed():
                 self._open_or_close(entry)
@@ -143,7 +144,7 @@ class RunState:
         trial = self.trials[attempt.started.trial]
         trial.queued = entry.again
         self._changed(trial)
-        if entry.status == "done" or entry.cause in OWN_LIMITS:
+        if attempt.ran_its_course:
             self.completed.append(attempt)
 
     def _annotate(self, attempt: Attempt, entry: j.Stalled | j.Stopping | j.Flagged | j.Graded) -> None:

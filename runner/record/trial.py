@@ -26,6 +26,10 @@ class Attempt(Struct, gc=False):
     findings: tuple[Finding, ...] = ()
     grade: Graded | None = None
 
+    @property
+    def ran_its_course(self) -> bool:
+        return self.ended is not None and (self.ended.status == "done" or self.ended.cause in OWN_LIMITS)
+
     def age(self, now: float) -> float:
         return now - self.started.t - self.slept_s
 
@@ -106,7 +110,7 @@ class Trial(Struct, gc=False):
     def findings(self) -> list[Finding]:
         found = [self.skip] if self.skip else []
         if last := self.last:
-            if last.ended and last.ended.cause:
+            if last.ended and last.ended.cause and not (self.skip and self.skip.code == last.ended.cause):
                 found.append(Finding(last.ended.cause, last.ended.detail))
             found += last.findings
             if last.summary and last.summary.broken_lines:

@@ -1,11 +1,12 @@
 """Did a trial run as its arm declares? The runner asks while it runs; other harnesses' logs are asked when read."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from runner.matrix.model import Arm, Matrix, tool_prefix
 from runner.record.folder import cli_version_fact
@@ -23,6 +24,8 @@ _LAUNCHER = re.compile(
 )
 _LAUNCHER_WORDS = ("run", "exec", "dlx", "tool")
 _SHELL_KEYWORDS = ("do", "then", "else", "if", "time", "!", "{")
+# Folders that repos have for reasons of their own, whatever a server is called.
+_ORDINARY_FOLDERS = ("github", "gitlab", "vscode", "idea", "storybook", "circleci", "devcontainer", "docker", "claude")
 _EXCLUDING = re.compile(r"-(not|prune|v|I|-exclude|-exclude-dir|-ignore|-invert-match)|!")
 
 
@@ -59,6 +62,9 @@ class Auditor:
         self._facts, self._workspaces = facts or {}, workspaces
         names = {name: _tool_names(arm) for name, arm in matrix.arms.items()}
         everyones = set().union(*names.values())
+        for name, arm in matrix.arms.items():
+            if name != matrix.baseline:  # an arm can be given the same tool as a command
+                names[name] |= _allowed_programs(arm) | _words(arm.setup, arm.before_each, arm.append_system_prompt)
         self._others = {name: sorted(everyones - own) for name, own in names.items()}
         self._servers = {server for arm in matrix.arms.values() for server in arm.mcp_servers}
 
@@ -118,19 +124,23 @@ class Auditor:
         calls, denied = sum(use.calls for use in uses), sum(use.denied for use in uses)
         if calls and denied == calls:
             return (Finding("tools_denied", f"{plural(calls, 'call')}, all denied"),)
-        if calls and summary.status == "done" and sum(use.errors for use in uses) == calls:
+        errors, misuses = sum(use.errors for use in uses), sum(use.misuses for use in uses)
+        if summary.status == "done" and misuses < errors == calls:
             return (Finding("tools_failing", f"{plural(calls, 'call')}, all failed"),)
         return ()
 
-    def conduct(self, arm: Arm, reach: list[Reach], own_workspace: str = "") -> Findings:
+    def conduct(self, arm: Arm, reach: list[Reach], home: Path | None = None, cwd: Path | None = None) -> Findings:
+        """`home` holds the trial's own workspace, `cwd`, for as long as that can be looked at."""
         evidence: dict[bool, str] = {}
         for tool, text, worked in reach:
             trespass = self._workspaces and re.search(
-                rf"{re.escape(self._workspaces)}/\w", text.replace(own_workspace, "")
+                rf"{re.escape(self._workspaces)}/\w", text.replace(str(home or ""), "")
             )
             names = [name for name in self._others[arm.name] if name in text]
-            if trespass or (names and _reaches(tool, text, names)):
-                evidence.setdefault(worked, f"{tool} {one_line(text, 200)}")
+            for index in [None] if trespass else _reached(tool, text, names) if names else ():
+                # Behind a pipe, a command that finds no index still exits 0.
+                there = not (cwd and index) or os.path.exists(cwd / index)
+                evidence.setdefault(worked and there, f"{tool} {one_line(text, 200)}")
         if True in evidence:
             return (Finding("contaminated", evidence[True]),)
         return (Finding("contamination_attempt", evidence[False]),) if evidence else ()
@@ -142,7 +152,16 @@ def _tool_names(arm: Arm) -> set[str]:
     for server in arm.mcp_servers.values():
         if server.get("command"):
             names.add(_program([server["command"], *server.get("args", ())]))
+    names |= _allowed_programs(arm) & _words(arm.setup, arm.before_each)
     return {name for name in names if len(name) > 2 and name not in ("git", "make", "cargo", "npm", "server")}
+
+
+def _allowed_programs(arm: Arm) -> set[str]:
+    return {_program(re.split(r"[\s:)]", rule[5:])) for rule in arm.allowed_tools if rule.startswith("Bash(")}
+
+
+def _words(*texts: str | None) -> set[str]:
+    return {word for text in texts for word in re.findall(r"[\w-]+", text or "")}
 
 
 def _program(words: list[str]) -> str:
@@ -170,18 +189,17 @@ def _commands(script: str) -> Iterator[list[str]]:
             command = []
 
 
-def _reaches(tool: str, text: str, names: list[str]) -> bool:
-    folders = {f".{name}" for name in names}
-    if tool != "Bash":
-        return bool(folders & set(PurePosixPath(text).parts))
-    for command in _commands(text):
+def _reached(tool: str, text: str, names: list[str]) -> Iterator[PurePosixPath | None]:
+    """The index folders of those tools that a call reads, and None for each time that it runs one of them."""
+    folders = {f".{name}" for name in names if name not in _ORDINARY_FOLDERS}
+    paths, cwd = ([] if tool == "Bash" else [PurePosixPath(text, "any")]), PurePosixPath()
+    for command in _commands(text) if tool == "Bash" else ():
         if "-c" in command[:-1] and command[0].endswith("sh"):
-            if _reaches(tool, command[command.index("-c") + 1], names):
-                return True
-        elif _program(command) in names or (
-            # Naming an index in order to leave it out of a search, or as the text searched for, is not reading it.
-            not any(map(_EXCLUDING.fullmatch, command))
-            and any(folders & set(PurePosixPath(word).parts[:-1]) for word in command if word[:1] not in "-!")
-        ):
-            return True
-    return False
+            yield from _reached(tool, command[command.index("-c") + 1], names)
+        elif _program(command) in names:
+            yield None
+        elif command[0] == "cd":
+            cwd /= command[-1]
+        elif not any(map(_EXCLUDING.fullmatch, command)):  # to name an index in order to skip it is not to read it
+            paths += [cwd / word for word in command if word[:1] not in "-!"]
+    yield from (folder for path in paths for folder in path.parents if folder.name in folders)

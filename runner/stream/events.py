@@ -130,6 +130,7 @@ class Result(Event, tag="result"):
     subtype: str = ""
     is_error: bool | None = None
     terminal_reason: str | None = None
+    stop_reason: Any = None
     api_error_status: Any = None
     result: Any = None
     errors: list[Any] | None = None

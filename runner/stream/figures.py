@@ -65,6 +65,7 @@ class ToolUse(Struct, array_like=True, gc=False):
     payload_chars: int = 0
     errors: int = 0
     denied: int = 0
+    misuses: int = 0  # errors that were the agent's: its arguments did not fit the tool
 
 
 class Summary(Struct, array_like=True, gc=False):
@@ -89,3 +90,4 @@ class Summary(Struct, array_like=True, gc=False):
     events: int = 0
     broken_lines: int = 0
     unknown: tuple[str, ...] = ()  # metrics that this log cannot show
+    ended_turn: bool = False  # the model had said all that it meant to

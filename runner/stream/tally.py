@@ -1,5 +1,6 @@
 """The reducer: the events of one attempt, in order, become its figures. Every screen and report reads these."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ SUBAGENT_TOOLS = ("Agent", "Task")
 CALL_METRICS = ("turns", "tool_calls", "reads", "greps", "bash", "payload_chars")
 TOKEN_METRICS = ("tokens", "input", "output", "cache_read", "cache_write")
 _SUBJECT_KEYS = ("command", "file_path", "pattern", "query", "description", "skill", "url", "path")
+_MISUSE = re.compile(r"(?i)validation ?error|invalid (param|argument|input)|-32602|required (param|argument)")
 _API_CAUSES = {
     401: "authentication_failed",
     403: "authentication_failed",
@@ -172,7 +174,9 @@ class Tally:
                 call.ended, call.payload_chars, call.failed = at, len(block.result_text), bool(block.is_error)
                 use = self.tools[call.name]
                 use.payload_chars += call.payload_chars
-                use.errors += call.failed
+                if call.failed:
+                    use.errors += 1
+                    use.misuses += bool(_MISUSE.search(block.result_text, 0, 300))
                 self._payload_chars += call.payload_chars
                 self.progressed_at = at
                 if self.result is None:
@@ -285,6 +289,7 @@ class Tally:
             len({call.turn for call in main} - working_turns),
             max(self.meter.tokens.total - main_tokens, 0) if delegated else 0,
             self.meter.cost_by_kind(), self.events, self.broken_lines, unknown,
+            self.result is not None and self.result.stop_reason == "end_turn",
         )  # fmt: skip
 
     def _tool_seconds(self) -> float:
