@@ -38,7 +38,11 @@ def usage(terminal, processes, count_calls):
 def watched_run(root, prompt, tasks=8):
     with ScriptedApi(steps()) as api:
         bench = Bench(root, api)
-        repo = {"slug": "lib", "path": str(bench.repo()), "tasks": {f"t{n:03}": {"prompt": prompt} for n in range(tasks)}}
+        repo = {
+            "slug": "lib",
+            "path": str(bench.repo()),
+            "tasks": {f"t{n:03}": {"prompt": prompt} for n in range(tasks)},
+        }
         agent = [sys.executable, str(ROOT / "benchmarks/agent.py")]
         limits = {"total_usd": 10_000, "stall_warning": "5m"}
         bench.config(repos=[repo], arms={"a": {}, "b": {}}, runs=4, concurrency=64, claude=agent, limits=limits)

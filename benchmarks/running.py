@@ -23,7 +23,9 @@ def under_xargs(bench, trials):
         words[words.index(flag) + 1] = value
     prompt = json.dumps({"type": "user", "message": {"role": "user", "content": "How does add work?"}})
     one = f"echo {shlex.quote(prompt)} | {shlex.join(words)} > {bench.root}/$0.jsonl"
-    env = bench.env | {f"CLAUDE_CODE_DISABLE_{name}": "1" for name in ("AUTO_MEMORY", "BACKGROUND_TASKS", "BUNDLED_SKILLS")}
+    env = bench.env | {
+        f"CLAUDE_CODE_DISABLE_{name}": "1" for name in ("AUTO_MEMORY", "BACKGROUND_TASKS", "BUNDLED_SKILLS")
+    }
     began, requests = time.perf_counter(), len(bench.api.requests)
     script = f"seq {trials} | xargs -n1 -P4 sh -c {shlex.quote(one)}"
     subprocess.run(script, shell=True, check=True, cwd=bench.root / "lib", env=env | {"ENABLE_TOOL_SEARCH": "false"})
