@@ -43,9 +43,10 @@ def watched_run(root, prompt, tasks=8):
             "path": str(bench.repo()),
             "tasks": {f"t{n:03}": {"prompt": prompt} for n in range(tasks)},
         }
-        agent = [sys.executable, str(ROOT / "benchmarks/agent.py")]
+        (agent := root / "agent").write_text(f'#!/bin/sh\nexec "{sys.executable}" "{ROOT}/benchmarks/agent.py" "$@"\n')
+        agent.chmod(0o755)
         limits = {"total_usd": 10_000, "stall_warning": "5m"}
-        bench.config(repos=[repo], arms={"a": {}, "b": {}}, runs=4, concurrency=64, claude=agent, limits=limits)
+        bench.config(repos=[repo], arms={"a": {}, "b": {}}, runs=4, concurrency=64, claude=str(agent), limits=limits)
         try:
             with Pty([COMMAND, "run", "--no-check", "--out", bench.out], bench.env, bench.folder) as terminal:
                 terminal.wait_for("64/64 slots")

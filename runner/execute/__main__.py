@@ -39,7 +39,7 @@ def _finish_recovered(run: Context, recording: Recording) -> None:
         write_index(run.folder, n, track, run.summaries[n])
         attempt = run.state.attempts[n]
         arm = run.matrix.arms[run.state.trials[attempt.started.trial].arm]
-        found = {finding.code: finding for finding in auditor(arm, run.summaries[n], track.tally.reach())}
+        found = {finding.code: finding for finding in auditor(arm, run.summaries[n], track.tally.reach)}
         if new := tuple(found[code] for code in found.keys() - {finding.code for finding in attempt.findings}):
             run.write(j.Flagged(run.now(), n, attempt.findings + new))
 

@@ -48,6 +48,8 @@ class LiveAttempt:
         self.record = run.state.attempts[self.n]
         self._asked_at, self._asked_about, self._unanswered = 0.0, 0, 0
         self._audited: object = None
+        self._reached = 0  # how much of the tally's reach was audited
+        self._conduct: tuple[j.Finding, ...] = ()  # the first of the worst that was found in it
         self._auditor = Auditor(run.matrix, run.state.facts, str(run.scratch))
 
     def read(self, now: float) -> bool:
@@ -107,9 +109,11 @@ class LiveAttempt:
 
     def audit(self, final: bool, more: tuple[j.Finding, ...] = ()) -> None:
         run, tally, auditor = self._run, self.tally, self._auditor
-        found = auditor.conduct(self._workspace.arm, tally.reach(), self._workspace.home, self._workspace.path)
-        found += auditor.setup(self._workspace.arm, tally.init, tuple(tally.models), tally.tools)
-        found += auditor.outcome(self._workspace.arm, run.summaries[self.n]) if final else ()
+        workspace, unseen, self._reached = self._workspace, tally.reach[self._reached :], len(tally.reach)
+        conduct = self._conduct + auditor.conduct(workspace.arm, unseen, workspace.home, workspace.path)
+        found = self._conduct = tuple(sorted(conduct, key=lambda finding: finding.code != "contaminated")[:1])
+        found += auditor.setup(workspace.arm, tally.init, tuple(tally.models), tally.tools)
+        found += auditor.outcome(workspace.arm, run.summaries[self.n]) if final else ()
         found = tuple(j.Finding(item.code, run.commands.mask(item.evidence)) for item in found + more)
         if found != self.record.findings:
             run.write(j.Flagged(run.now(), self.n, found))

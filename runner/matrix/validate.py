@@ -21,7 +21,7 @@ _HOMES: dict[str | int, type[schema.Section]] = {
     "arms": schema.ArmSection,
     "repos": schema.RepoSection,
 }
-_SECTIONS = _HOMES | {
+_SECTIONS: dict[str | int, type[schema.Section]] = _HOMES | {
     "tasks": schema.TaskSection,
     "probe": schema.ProbeSection,
     "expect": schema.ExpectationSection,

@@ -73,7 +73,7 @@ def digest(files: list[str]) -> Digest:
                 at, first = max(at, stamp), first or stamp
                 timed_calls = timed_calls or not tally.calls  # older CLIs stamp only the results
             feed(event, at)
-    return Digest(tally.summary(timed=timed_calls), first, at if first else None, tally.reach())
+    return Digest(tally.summary(timed=timed_calls), first, at if first else None, tally.reach)
 
 
 def frames_of(log: bytes, start: float, known: Digest) -> Frames:

@@ -14,6 +14,7 @@ from runner.stream.rates import RateLookup
 SUBAGENT_TOOLS = ("Agent", "Task")
 CALL_METRICS = ("turns", "tool_calls", "reads", "greps", "bash", "payload_chars")
 TOKEN_METRICS = ("tokens", "input", "output", "cache_read", "cache_write")
+_REACHING = ("Bash", "Read", "Grep", "Glob")
 _SUBJECT_KEYS = ("command", "file_path", "pattern", "query", "description", "skill", "url", "path")
 _MISUSE = re.compile(r"(?i)validation ?error|invalid (param|argument|input)|-32602|required (param|argument)")
 _API_CAUSES = {
@@ -56,6 +57,7 @@ class Tally:
         self.calls: dict[str, Call] = {}
         self.open_calls: dict[str, Call] = {}
         self.tools: dict[str, ToolUse] = {}
+        self.reach: list[Reach] = []  # the finished calls that could have touched something that is not the arm's
         self.init: Init | None = None
         self.models: dict[str, None] = {}
         self.result: ev.Result | None = None  # None again as soon as the main thread goes on
@@ -177,6 +179,9 @@ class Tally:
                 if call.failed:
                     use.errors += 1
                     use.misuses += bool(_MISUSE.search(block.result_text, 0, 300))
+                if call.name in _REACHING and isinstance(given := call.input, dict):
+                    place = given.get("command") or given.get("file_path") or given.get("path")
+                    self.reach += [(call.name, str(place), not call.failed)] if place else []
                 self._payload_chars += call.payload_chars
                 self.progressed_at = at
                 if self.result is None:
@@ -223,19 +228,6 @@ class Tally:
     def subject(self, call: Call) -> str:
         """The call's subject, with paths relative to the workspace."""
         return call.subject.replace(self.init.cwd + "/", "") if self.init and self.init.cwd else call.subject
-
-    def reach(self) -> list[Reach]:
-        """The finished calls that could have touched something that is not the arm's."""
-        found = []
-        for call in self.calls.values():
-            if call.ended is not None and isinstance(call.input, dict):
-                if call.name == "Bash":
-                    found.append((call.name, str(call.input.get("command")), not call.failed))
-                elif call.name in ("Read", "Grep", "Glob") and (
-                    path := call.input.get("file_path") or call.input.get("path")
-                ):
-                    found.append((call.name, str(path), not call.failed))
-        return found
 
     def figures(self) -> Figures:
         activity, tool, detail, since = self._activity, "", "", self._since

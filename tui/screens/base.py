@@ -74,8 +74,8 @@ class CanvasScreen(Screen[None]):
         self.redraw()
 
     async def on_canvas_clicked(self, message: Canvas.Clicked) -> None:
-        getattr(self, f"action_{message.target.action}")(message.target.argument)
-        if message.twice and message.target.action == "select":
+        getattr(self, f"action_{message.action}")(message.argument)
+        if message.twice and message.action == "select":
             await self.run_action("open")
         self.redraw()
 

@@ -10,7 +10,7 @@ from tui.screens.controls import ControlScreen
 from tui.screens.text import TextScreen
 from tui.session import Session
 from tui.views import detail
-from tui.views.lines import Frame, length, on, position, scrolled, spread
+from tui.views.lines import Frame, Target, length, on, position, scrolled, spread
 from tui.views.pager import Pager, Section
 from tui.views.steps import step_line, step_text
 
@@ -94,7 +94,7 @@ class TrialScreen(ControlScreen):
 
     def _add_tabs(self, frame: Frame, where: str, width: int) -> None:
         line: Line = ((" ", ""),)
-        targets: list[tuple[int, int, str, object]] = []
+        targets: list[Target] = []
         for number, tab in enumerate(_TABS, 1):
             start = length(line)
             line += ((f" {number} {tab} ", "accent reverse bold" if tab == self._tab else "dim"), (" ", ""))

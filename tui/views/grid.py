@@ -7,7 +7,7 @@ from runner.record.state import RunState
 from runner.record.trial import Trial
 from runner.report.stats import mean, median, wilson
 from runner.text import Line, amount, cells, change, duration, fit, money, one_line
-from tui.views.lines import Frame, clipped, on
+from tui.views.lines import Frame, Target, clipped, on
 from tui.views.trials import glyph
 
 
@@ -217,7 +217,7 @@ def grid_rows(grid: Grid, layout: Layout, tasks: list[str], selected: Trial | No
             (fit(one_line(task), layout.task_width), "strong" * chosen),
         )
         x, row = layout.task_width + 2, grid.row(task)
-        targets: list[tuple[int, int, str, object]] = []
+        targets: list[Target] = []
         for arm in layout.arms:
             trials = state.cells.get((task, arm), [])
             shown, room = _in_sight(trials, layout.signs, selected), layout.arm_width(arm, baseline)

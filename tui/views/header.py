@@ -10,7 +10,7 @@ from runner.record.problems import explain
 from runner.record.state import RunState
 from runner.text import Line, amount, budget, clock, elapsed, fit, money, one_line
 from tui.session import Session
-from tui.views.lines import Frame, length, on, spread
+from tui.views.lines import Frame, Target, length, on, spread
 
 STATE_STYLES = {"running": "accent", "paused": "warn", "finished": "good", "stopped": "warn", "interrupted": "bad"}
 _MARK_STYLES = {"✓": "dim", "⊘": "warn", "!": "warn", "✗": "bad"}  # in rising order of importance
@@ -131,7 +131,7 @@ def scrubber(session: Session, width: int) -> Frame:
             )
     track[here] = ("●", "strong")
     start = length(left)
-    targets: list[tuple[int, int, str, object]] = [(0, 9, "press", "space")]
+    targets: list[Target] = [(0, 9, "press", "space")]
     targets += [(start + x, start + x + 1, "scrub", x / (room - 1)) for x in range(room)]
     frame.add((*left, *track, *right), targets)
     return frame

@@ -1,38 +1,32 @@
 """A screenful of lines, and the few things that every view does with a line."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from runner.text import Line, cells, fit
 
-
-class Target(NamedTuple):
-    """A stretch of a row that a click turns into `action_<action>(argument)` of the screen."""
-
-    row: int
-    start: int
-    end: int
-    action: str
-    argument: object = None
+# Start, end, action and argument: a click in that stretch of a row calls `action_<action>(argument)` of the screen.
+Target = tuple[int, int, str, object]
 
 
 @dataclass
 class Frame:
     lines: list[Line] = field(default_factory=list)
-    targets: list[Target] = field(default_factory=list)
+    targets: dict[int, list[Target]] = field(default_factory=dict)  # by row
 
-    def add(self, line: Line, targets: Iterable[tuple[int, int, str, object]] = ()) -> None:
-        self.targets += [Target(len(self.lines), *target) for target in targets]
+    def add(self, line: Line, targets: list[Target] | None = None) -> None:
+        if targets:
+            self.targets[len(self.lines)] = targets
         self.lines.append(line)
 
     def extend(self, other: "Frame") -> None:
-        self.targets += [target._replace(row=target.row + len(self.lines)) for target in other.targets]
+        self.targets |= {row + len(self.lines): targets for row, targets in other.targets.items()}
         self.lines += other.lines
 
     def sized(self, height: int) -> "Frame":
         lines = self.lines[: max(height, 0)]
-        return Frame(lines + [()] * (height - len(lines)), [target for target in self.targets if target.row < height])
+        return Frame(
+            lines + [()] * (height - len(lines)), {row: each for row, each in self.targets.items() if row < height}
+        )
 
 
 def length(line: Line) -> int:
@@ -85,7 +79,7 @@ def key_hints(hints: list[tuple[str, str]], width: int) -> Frame:
     while len(hints) > 2 and sum(cells(key + label) + 3 for key, label in hints) + 1 > width:
         hints = hints[:-3] + hints[-2:]
     line: Line = ((" ", ""),)
-    targets: list[tuple[int, int, str, object]] = []
+    targets: list[Target] = []
     for key, label in hints:
         start = length(line)
         line += ((key, "accent bold"), (f" {label}  ", "dim"))

@@ -4,7 +4,7 @@ from runner.record.problems import explain
 from runner.record.state import RunState
 from runner.record.trial import Attempt, Trial
 from runner.text import Line, amount, cells, duration, elapsed, fit, money, one_line, short_tool
-from tui.views.lines import Frame, clipped, on, spread
+from tui.views.lines import Frame, Target, clipped, on, spread
 
 SIGNS = {
     "queued": ("·", "faint"),
@@ -119,7 +119,7 @@ def trial_list(
     frame = Frame()
     for row in range(rows):
         line: Line = ()
-        targets: list[tuple[int, int, str, object]] = []
+        targets: list[Target] = []
         for column, trial in enumerate(trials[row : rows * columns : rows]):
             body = trial_line(state, trial, now, each - 2, id_width)
             line += on("selected", (("▌ ", "accent"), *body)) if trial.id == selected else (("  ", ""), *body)
