@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from runner.report import stats
+from runner.report.distributions import alpha_per_look
 
 LOG_SD = 0.36  # between repetitions of one cell, as seen in published runs
 DESIGNS = ((1, 4), (6, 2), (7, 4), (37, 1))
@@ -48,7 +49,7 @@ def rates(tasks, runs, noise, saving, studies=STUDIES):
 
 def stopping_early(saving, tasks=7, runs=8):
     """As the scheduler does it: a look after each round from the second on. Also gives the share of trials run."""
-    chance, alpha = np.random.default_rng(2027), stats.alpha_per_look(0.05, runs)
+    chance, alpha = np.random.default_rng(2027), alpha_per_look(0.05, runs)
     verdicts = covered = rounds = 0
     for _ in range(STUDIES):
         arm, baseline = study(chance, tasks, runs, "heavy tails", saving)

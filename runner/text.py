@@ -1,6 +1,7 @@
 """Figures and untrusted text, as people read them."""
 
 import re
+from functools import cache
 
 from rich.cells import cell_len, set_cell_size
 
@@ -97,6 +98,7 @@ def listing(names: list[str], limit: int = 6) -> str:
     return ", ".join(names[:limit]) + more
 
 
+@cache
 def short_tool(name: str) -> str:
     """mcp__codegraph__codegraph_explore → codegraph_explore."""
     return name.split("__", 2)[-1] if name.startswith("mcp__") else name

@@ -17,6 +17,7 @@ from scipy import stats as reference
 
 from benchmarks import verdicts
 from runner.report import stats
+from runner.report.distributions import alpha_per_look, t_bound
 from tests.harness import PROGRAMS, ROOT
 from tests.synthetic import write_log, write_run
 
@@ -52,8 +53,14 @@ def test_too_little_data_gives_no_interval_and_a_zero_baseline_no_change():
 
 
 def test_pococks_level_for_five_looks_is_the_published_one():
-    assert stats.alpha_per_look(0.05, 6) == pytest.approx(0.0182, abs=0.001)  # looks from round 2 are more alike
-    assert stats.alpha_per_look(0.05, 6) > 0.0158
+    assert alpha_per_look(0.05, 6) == pytest.approx(0.0182, abs=0.001)  # looks from round 2 are more alike
+    assert alpha_per_look(0.05, 6) > 0.0158
+
+
+@pytest.mark.parametrize("alpha", [0.05, 0.006, 1e-5])
+def test_the_bound_of_t_is_scipys(alpha):
+    for freedom in (1, 1.3, 2, 2.7, 5, 12.5, 40, 300, 999, 1001, 10**5):
+        assert t_bound(freedom, alpha) == pytest.approx(reference.t.isf(alpha / 2, freedom), rel=1e-6)
 
 
 def test_verdicts_on_identical_arms_are_rare():

@@ -9,6 +9,7 @@ import yaml
 MAX_BYTES = 8 * 2**20
 MAX_DEPTH = 50
 MAX_VALUES = 500_000  # after aliases are expanded
+_TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 _LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 
 
@@ -70,6 +71,8 @@ def read(data: bytes) -> tuple[Any, list[Mistake]]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = mark.line + 1 if mark else 1
+        if "nesting depth" in (error.problem or ""):  # the parser looks ahead, and can meet its own limit first
+            raise Unreadable(line, _TOO_DEEP) from None
         if b"\t" in b"".join(data.split(b"\n")[line - 1 : line]):
             fix = "indent with spaces, not tabs"
         else:
@@ -105,7 +108,7 @@ class _Builder:
         self._values += size
         self._deepest = depth + height
         if self._deepest > MAX_DEPTH:
-            raise Unreadable(line, f"nested more than {MAX_DEPTH} levels deep")
+            raise Unreadable(line, _TOO_DEEP)
         if self._values > MAX_VALUES:
             raise Unreadable(line, f"more than {MAX_VALUES:,} values once aliases are expanded")
         if isinstance(event, yaml.ScalarEvent):

@@ -181,7 +181,6 @@ class Graded(Entry):
     judge_usd: Amount = 0.0
 
 
-LINES_PREFIX = b'{"e":"lines"'
 decode_entry = msgspec.json.Decoder(
     Opened | Closed | Asked | Planned | Tuned | Held | Slept | Noted | Priced | Cloned | Rehearsed | Queued | Skipped
     | Preparing | Started | Lines | Stalled | Stopping | Ended | Flagged | Graded

@@ -1,14 +1,16 @@
 """One trial of another harness: JSON Lines, a JSON array of events, a lone result, or a summary row."""
 
 import codecs
+import os
 from datetime import UTC, datetime
+from io import BytesIO
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from runner.record.track import MAX_LINE_BYTES, Frames, Track, open_log, read_events
-from runner.stream.events import Amount, Broken, Count, Event, Partial, mend, parse
+from runner.record.track import MAX_LINE_BYTES, Frames, Track, open_log, read_events, read_lines
+from runner.stream.events import Amount, Count, Event, Partial, mend, parse
 from runner.stream.figures import Figures, Summary, Tokens
 from runner.stream.rates import bundled_rates
 from runner.stream.tally import Reach, Tally
@@ -37,8 +39,13 @@ def as_lines(files: list[str]) -> bytes:
 
 
 def _file_as_lines(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        data = file.read().removeprefix(codecs.BOM_UTF8)
+    if os.path.getsize(path) <= MAX_LINE_BYTES:
+        with open(path, "rb", buffering=0) as file:
+            data = file.read()
+    else:
+        with open_log(path) as large:
+            data = b"".join([line for line, _ in read_lines(large, 0, None, finished=True)])
+    data = data.removeprefix(codecs.BOM_UTF8)
     start = data[:4096].lstrip()
     if start.startswith(b"[") or (start.startswith(b"{") and start.partition(b"\n")[0].strip() == b"{"):
         for attempt in (bytes, mend):
@@ -61,16 +68,16 @@ def _stamp(event: Event) -> float | None:
 
 def digest(files: list[str]) -> Digest:
     try:
-        lines = as_lines(files).split(b"\n")
+        lines = BytesIO(as_lines(files))
     except OSError as error:
         return Digest(Summary(), error=error.strerror or "unreadable")
     tally = Tally(bundled_rates, one_process=False)
     feed, first, at, timed_calls = tally.feed, None, 0.0, False
     for line in lines:
-        if line and not line.isspace():
-            event = parse(line) if len(line) <= MAX_LINE_BYTES else Broken()
-            if (event.timestamp or event.written_at) and (stamp := _stamp(event)):
-                at, first = max(at, stamp), first or stamp
+        if not line.isspace():
+            event = parse(line)
+            if (event.timestamp or event.written_at) and (stamp := _stamp(event)) and stamp >= at:
+                at, first = stamp, first or stamp
                 timed_calls = timed_calls or not tally.calls  # older CLIs stamp only the results
             feed(event, at)
     return Digest(tally.summary(timed=timed_calls), first, at if first else None, tally.reach)

@@ -1,6 +1,7 @@
 """A run folder, read: at once for a report, or again and again while its runner writes."""
 
 import os
+import re
 from collections.abc import Iterator
 
 from runner.record import journal as j
@@ -14,6 +15,8 @@ from runner.stream.tally import Tally
 from runner.text import plural
 
 _LAST_PLAUSIBLE_TIME = 1e11
+_ANY_LINE = re.compile(rb"\n*(.*)")
+_NOT_ARRIVAL = re.compile(rb'(?:\n|\{"e":"lines".*)*(.*)')
 
 
 class Recording(Source):
@@ -64,14 +67,18 @@ class Recording(Source):
         return grown or was_alive != self.alive
 
     def _read(self) -> None:
-        with self.folder.journal.open("rb", buffering=2**16) as file:
+        with self.folder.journal.open("rb") as file:
             file.seek(self._offset)
-            while line := file.readline(MAX_LINE_BYTES):
-                if self.alive and not line.endswith(b"\n") and len(line) < MAX_LINE_BYTES:
+            while chunk := file.read(2**18) + file.readline(MAX_LINE_BYTES):
+                unfinished = self.alive and not chunk.endswith(b"\n") and len(chunk) < MAX_LINE_BYTES
+                start, size = 0, chunk.rfind(b"\n") + 1 if unfinished else len(chunk)
+                # Most of a journal says when lines arrived, which matters only for attempts that are not indexed.
+                while (line := (_ANY_LINE if self.tracks else _NOT_ARRIVAL).match(chunk, start, size)) and line[1]:
+                    self._take(line[1])
+                    start = line.end()
+                self._offset += size
+                if unfinished:
                     break
-                self._offset += len(line)
-                if self.tracks or not line.startswith(j.LINES_PREFIX):
-                    self._take(line)
         in_order = isinstance(self.entries[-1], j.Closed) if self.entries else self._claimed  # or its first runner
         if not self.alive and not in_order:
             self.recovery = list(self._recover())

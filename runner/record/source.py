@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
+from functools import cached_property
 from operator import attrgetter
 
 from runner.record import journal as j
@@ -23,7 +24,6 @@ class Source(ABC):
     name: str
     manifest: Manifest
     folder: RunFolder | None = None
-    plan: Plan | None = None
     alive = False
     approximate = False  # some times were spread over a known duration
     generation = 0  # goes up when the entries were read anew, rather than added to
@@ -34,6 +34,11 @@ class Source(ABC):
         self.summaries: dict[int, Summary] = {}
         self.notes: list[str] = []
         self._frames: dict[int, Frames] = {}
+
+    @cached_property
+    def plan(self) -> Plan:
+        """The trials that it began with, in order."""
+        return list(self.manifest.matrix.order(self.manifest.seed))
 
     @abstractmethod
     def log(self, n: int) -> Log: ...

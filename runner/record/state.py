@@ -6,14 +6,14 @@ from fnmatch import fnmatchcase
 from runner.matrix.model import Matrix
 from runner.record import journal as j
 from runner.record.folder import Manifest
-from runner.record.trial import Attempt, Trial
+from runner.record.trial import Attempt, Group, Trial
 from runner.stream.figures import Summary
 
 Plan = Iterable[tuple[str, str, int]]
 
 
 class RunState:
-    def __init__(self, manifest: Manifest, summary_of: Callable[[int], Summary], plan: Plan | None = None) -> None:
+    def __init__(self, manifest: Manifest, summary_of: Callable[[int], Summary], plan: Plan) -> None:
         limits = manifest.matrix.limits
         self.manifest = manifest
         self.matrix = manifest.matrix
@@ -35,11 +35,12 @@ class RunState:
         self.version = 0  # counts the entries that changed any trial's result
         self.task_versions: dict[str, int] = {}
         self._summary_of = summary_of
+        self._counted: dict[tuple[str, str], tuple[int, Group]] = {}
         self._plans = 0
         self._ended_usd = 0.0
         self._ended_tokens = 0
         self._ended_exact = True
-        self._add(self.matrix.order(manifest.seed) if plan is None else plan)
+        self._add(plan)
 
     @property
     def state(self) -> str:
@@ -60,6 +61,12 @@ class RunState:
     @property
     def succeeded(self) -> bool:
         return all(trial.decided or (trial.counted and trial.status == "done") for trial in self.trials.values())
+
+    def counted(self, task: str, arm: str) -> Group:
+        cell, version = (task, arm), self.task_versions.get(task, 0)
+        if self._counted.get(cell, (-1,))[0] != version:
+            self._counted[cell] = (version, Group([trial for trial in self.cells.get(cell, ()) if trial.counted]))
+        return self._counted[cell][1]
 
     def passed(self, trial: Trial) -> bool | None:
         return trial.passed(self.matrix.tasks[trial.task].graded)

@@ -8,12 +8,13 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from runner.stream.events import Broken, Event, parse
+from runner.stream.events import Event, parse
 from runner.stream.figures import Figures
 from runner.stream.tally import Tally
 from runner.stream.transcript import Span
 
 MAX_LINE_BYTES = 64 * 2**20
+_TOO_LONG = b"too long\n"  # takes its place, and is as broken as any line that is not JSON
 Log = str | bytes  # a path, or the lines themselves
 
 
@@ -26,8 +27,8 @@ def open_log(log: Log) -> BinaryIO:
         return BytesIO()
 
 
-def read_events(file: BinaryIO, start: int, end: int | None, finished: bool) -> Iterator[tuple[Event | None, Span]]:
-    """Events of the lines in a range; None for a blank line. Half a last line waits until the log is finished."""
+def read_lines(file: BinaryIO, start: int, end: int | None, finished: bool) -> Iterator[tuple[bytes, Span]]:
+    """The lines in a range. Half a last line waits until the log is finished."""
     file.seek(start)
     while (end is None or start < end) and (line := file.readline(MAX_LINE_BYTES + 1)):
         length, tail = len(line), line
@@ -35,8 +36,14 @@ def read_events(file: BinaryIO, start: int, end: int | None, finished: bool) -> 
             length += len(tail)
         if not finished and not tail.endswith(b"\n"):
             return
-        yield Broken() if length > MAX_LINE_BYTES else None if line.isspace() else parse(line), (start, length)
+        yield _TOO_LONG if length > MAX_LINE_BYTES else line, (start, length)
         start += length
+
+
+def read_events(file: BinaryIO, start: int, end: int | None, finished: bool) -> Iterator[tuple[Event | None, Span]]:
+    """None stands for a blank line."""
+    for line, span in read_lines(file, start, end, finished):
+        yield None if line.isspace() else parse(line), span
 
 
 class Frames:

@@ -1,14 +1,16 @@
 """Trials and their attempts, as the journal has told them so far."""
 
-from collections.abc import Callable
-from operator import attrgetter
+from functools import cached_property
 
 from msgspec import Struct
 
 from runner.record.journal import Ended, Finding, Graded, Preparing, Started
 from runner.record.problems import INVALIDATING, OWN_LIMITS
 from runner.stream.figures import Figures, Status, Summary
+from runner.stream.tally import CALL_METRICS, TOKEN_METRICS
 
+METRICS = ("cost_usd", "duration_s", *TOKEN_METRICS, *CALL_METRICS)
+Measures = tuple[float | None, ...]  # in that order; None where the recording cannot show one
 _NOTHING = Figures()
 
 
@@ -25,6 +27,7 @@ class Attempt(Struct, gc=False):
     summary: Summary | None = None
     findings: tuple[Finding, ...] = ()
     grade: Graded | None = None
+    measures: Measures = ()  # kept from the first time that they are asked for after its end
 
     @property
     def ran_its_course(self) -> bool:
@@ -53,7 +56,7 @@ class Trial(Struct, gc=False):
     counted: bool = False
 
     def refresh(self, run_closed: bool) -> None:
-        last = self.last
+        last = self.attempts[-1] if self.attempts else None
         if last and not last.ended:
             self.status = "running"
         elif self.queued and not run_closed:
@@ -125,18 +128,37 @@ class Trial(Struct, gc=False):
             return False if graded else None
         return last.grade.passed if graded and (last := self.last) and last.grade else None
 
-    def value(self, metric: str) -> float | None:
-        """None where the recording cannot show it."""
-        if (summary := self.summary) and metric in summary.unknown:
-            return None
-        return METRICS[metric](self)
+    def measures(self) -> Measures:
+        if not self.attempts:
+            return _measures(_NOTHING, None, ())
+        last = self.attempts[-1]
+        if not last.ended or not last.summary:
+            return _measures(last.figures, None, ())
+        if not last.measures:
+            last.measures = _measures(last.figures, last.ended.duration_s, last.summary.unknown)
+        return last.measures
 
 
-METRICS: dict[str, Callable[[Trial], float | None]] = {
-    "cost_usd": attrgetter("figures.cost_usd"),
-    "duration_s": attrgetter("duration_s"),
-    "tokens": attrgetter("figures.tokens.total"),
-    **{kind: attrgetter(f"figures.tokens.{kind}") for kind in ("input", "output", "cache_read", "cache_write")},
-    **{name: attrgetter(f"figures.{name}") for name in ("turns", "tool_calls", "reads", "greps", "bash")},
-    "payload_chars": attrgetter("figures.payload_chars"),
-}
+def _measures(figures: Figures, duration_s: float | None, unknown: tuple[str, ...]) -> Measures:
+    tokens = figures.tokens
+    found = (
+        figures.cost_usd, duration_s, tokens.total, tokens.input, tokens.output, tokens.cache_read, tokens.cache_write,
+        figures.turns, figures.tool_calls, figures.reads, figures.greps, figures.bash, figures.payload_chars,
+    )  # fmt: skip
+    return tuple(None if name in unknown else n for name, n in zip(METRICS, found, strict=True)) if unknown else found
+
+
+class Group(list[Trial]):
+    """Trials that are measured together. It is not changed once it is made."""
+
+    @cached_property
+    def _columns(self) -> dict[str, Measures]:
+        return dict(zip(METRICS, zip(*map(Trial.measures, self), strict=True), strict=False))
+
+    def values(self, metric: str) -> list[float]:
+        """Those that are known."""
+        return [value for value in self._columns.get(metric, ()) if value is not None]
+
+    @property
+    def has_lower_bound(self) -> bool:
+        return any(trial.lower_bound for trial in self if trial.status != "done")

@@ -8,9 +8,9 @@ from itertools import pairwise
 from msgspec import Struct
 
 from runner.record.state import RunState
-from runner.record.trial import Trial
+from runner.record.trial import Group, Trial
 from runner.report.audit import watched
-from runner.report.comparison import TaskTrials, values
+from runner.report.comparison import TaskTrials
 from runner.report.rows import short_sequence
 from runner.report.stats import mean, median, median_change, wilson
 from runner.stream.figures import Summary, Tokens
@@ -90,7 +90,7 @@ class Concentration(Struct):
 
 
 def analyse(state: RunState, arm: str) -> ArmAnalysis:
-    cells = [[t for t in trials if t.counted] for (_, name), trials in state.cells.items() if name == arm]
+    cells = [state.counted(task, name) for task, name in state.cells if name == arm]
     trials = [trial for cell in cells for trial in cell]
     logged = [(t, summary) for t in trials if (summary := t.summary) and "turns" not in summary.unknown]
     summaries = [summary for _, summary in logged]
@@ -104,9 +104,7 @@ def analyse(state: RunState, arm: str) -> ArmAnalysis:
     return ArmAnalysis(
         arm=arm,
         n=len(trials),
-        means={
-            metric: _mean([mean(found) for cell in cells if (found := values(cell, metric))]) for metric in _ABLATED
-        },
+        means={metric: _mean([mean(found) for cell in cells if (found := cell.values(metric))]) for metric in _ABLATED},
         watched_in=sum([not s.tools.keys().isdisjoint(names) for s in summaries]) if patterns and summaries else None,
         grades=grades_of(state, trials),
         adoption=[_adoption(name, logged, sequences) for name in names],
@@ -127,7 +125,9 @@ def analyse(state: RunState, arm: str) -> ArmAnalysis:
 
 
 def grades_of(state: RunState, counted: list[Trial]) -> Grades | None:
-    trials = [trial for trial in counted if state.matrix.tasks[trial.task].graded]
+    tasks = state.matrix.tasks
+    with_grader = {name for name in {trial.task for trial in counted} if tasks[name].graded}
+    trials = [trial for trial in counted if trial.task in with_grader]
     if not trials:
         return None
     graded = [trial for trial in trials if state.passed(trial) is not None]
@@ -138,7 +138,7 @@ def grades_of(state: RunState, counted: list[Trial]) -> Grades | None:
         len(trials) - len(graded),
         passed / len(graded) if graded else None,
         wilson(passed, len(graded)) if graded else None,
-        sum(values(graded, "cost_usd")) / passed if passed else None,
+        sum(Group(graded).values("cost_usd")) / passed if passed else None,
     )
 
 
@@ -146,8 +146,8 @@ def _mean(found: list[float]) -> float | None:
     return mean(found) if found else None
 
 
-def _medians(trials: list[Trial]) -> dict[str, float | None]:
-    return {metric: median(found) if (found := values(trials, metric)) else None for metric in _OUTCOMES}
+def _medians(trials: Group) -> dict[str, float | None]:
+    return {metric: median(found) if (found := trials.values(metric)) else None for metric in _OUTCOMES}
 
 
 def _tools(summaries: list[Summary]) -> list[ToolRow]:
@@ -171,25 +171,25 @@ def _adoption(tool: str, logged: list[tuple[Trial, Summary]], sequences: Counter
             for one, following in pairwise((*calls, "the answer")):
                 if one == tool:
                     followers[short_tool(following)] += times
-    callers = [trial for trial, summary in logged if tool in summary.tools]
-    others = [trial for trial, summary in logged if tool not in summary.tools]
+    callers = Group(trial for trial, summary in logged if tool in summary.tools)
+    others = Group(trial for trial, summary in logged if tool not in summary.tools)
     return Adoption(tool, len(callers), len(logged), _medians(callers), _medians(others), followers.most_common(_TOP))
 
 
 def by_size(state: RunState, arm: str, shared: TaskTrials) -> Iterator[SizeRow]:
-    bands: dict[str, list[tuple[list[Trial], list[Trial]]]] = {"S": [], "M": [], "L": []}
+    bands: dict[str, list[tuple[Group, Group]]] = {"S": [], "M": [], "L": []}
     for task, pair in shared.items():
         if clone := state.clones.get(state.matrix.tasks[task].repo):
             bands["S" if clone.files < 200 else "M" if clone.files < 2000 else "L"].append(pair)
     for size, pairs in bands.items():
         if pairs:
-            ours, theirs = (_mean([median(values(pair[side], "payload_chars")) for pair in pairs]) for side in (0, 1))
-            costs = [(values(one, "cost_usd"), values(other, "cost_usd")) for one, other in pairs]
+            ours, theirs = (_mean([median(pair[side].values("payload_chars")) for pair in pairs]) for side in (0, 1))
+            costs = [(one.values("cost_usd"), other.values("cost_usd")) for one, other in pairs]
             yield SizeRow(arm, size, len(pairs), ours, theirs, median_change([pair for pair in costs if all(pair)]))
 
 
 def concentration(arm: str, shared: TaskTrials) -> Iterator[Concentration]:
-    costs = {task: (values(one, "cost_usd"), values(other, "cost_usd")) for task, (one, other) in shared.items()}
+    costs = {task: (one.values("cost_usd"), other.values("cost_usd")) for task, (one, other) in shared.items()}
     savings = {task: median(pair[1]) - median(pair[0]) for task, pair in costs.items() if all(pair)}
     if len(savings) >= 3 and (total := sum(savings.values())) > 0:
         top = sorted(savings, key=lambda task: -savings[task])[: min(math.ceil(len(savings) / 4), 5)]

@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from runner.record.state import RunState
-from runner.record.trial import METRICS, Trial
+from runner.record.trial import METRICS, Group
 from runner.report import stats
+from runner.report.distributions import alpha_per_look
 from runner.stream.tally import TOKEN_METRICS
 from runner.text import change
 
 GEOMETRIC = ("cost_usd", "duration_s", *TOKEN_METRICS)  # the rest are counts, which can be zero
 ALPHA = 0.05
-TaskTrials = dict[str, tuple[list[Trial], list[Trial]]]  # counted trials of the arm and of the baseline
+TaskTrials = dict[str, tuple[Group, Group]]  # counted trials of the arm and of the baseline
 
 
 class Comparison(Struct):
@@ -45,30 +46,25 @@ class TaskChange(Struct):
 def alpha_of(state: RunState) -> float:
     """Shared between the arms (Bonferroni), and between the looks of a run that may stop early (Pocock)."""
     alpha = ALPHA / max(len({arm for _, arm in state.cells}) - 1, 1)
-    return stats.alpha_per_look(alpha, state.matrix.runs) if state.matrix.stop_when_decided else alpha
+    return alpha_per_look(alpha, state.matrix.runs) if state.matrix.stop_when_decided else alpha
 
 
 def shared_tasks(state: RunState, arm: str, baseline: str, last_round: float = math.inf) -> TaskTrials:
     """An arm that was decided is compared on the rounds that decided it."""
     ours = [trial for (_, name), trials in state.cells.items() if name == arm for trial in trials]
-    last_round = min([last_round, *(trial.rep - 1 for trial in ours if trial.decided)])
+    last_round = min([last_round, *(trial.rep - 1 for trial in ours if trial.skip and trial.decided)])
     shared: TaskTrials = {}
     for task in state.matrix.tasks:
-        one, other = (
-            [trial for trial in state.cells.get((task, name), ()) if trial.counted and trial.rep <= last_round]
-            for name in (arm, baseline)
-        )
+        one, other = state.counted(task, arm), state.counted(task, baseline)
+        if last_round < math.inf:
+            one, other = (Group(trial for trial in side if trial.rep <= last_round) for side in (one, other))
         if one and other:
             shared[task] = (one, other)
     return shared
 
 
-def values(trials: list[Trial], metric: str) -> list[float]:
-    return [value for trial in trials if (value := trial.value(metric)) is not None]
-
-
 def _pairs(shared: TaskTrials, metric: str) -> dict[str, tuple[list[float], list[float]]]:
-    pairs = {task: (values(arm, metric), values(baseline, metric)) for task, (arm, baseline) in shared.items()}
+    pairs = {task: (arm.values(metric), baseline.values(metric)) for task, (arm, baseline) in shared.items()}
     return {task: pair for task, pair in pairs.items() if all(pair)}
 
 

@@ -67,7 +67,7 @@ def _table(title: str, columns: str, rows: Iterable[Sequence[str]], note: str = 
 
 
 def opening(report: Report) -> Iterator[Block]:
-    counted = sum(trial.counted for trial in report.trials)
+    counted = sum(arm.n for arm in report.arms)
     spend = money(report.spend_usd, report.spend_exact) + (
         f" and {money(report.judge_usd)} for the judge" * bool(report.judge_usd)
     )
@@ -84,7 +84,7 @@ def opening(report: Report) -> Iterator[Block]:
             f"The run is incomplete: {explain(report.reason)}" + f" ({report.detail})" * bool(report.detail) + ".",
         )
     yield from (Text("lead", sentence) for sentence in report.headline)
-    yield Text("note", f"{counted} of {plural(len(report.trials), 'trial')} counted; {spend} spent.")
+    yield Text("note", f"{counted} of {plural(report.trial_count, 'trial')} counted; {spend} spent.")
     yield from (Text("warning", note) for note in report.notes)
 
 
@@ -136,8 +136,7 @@ def _grades(report: Report) -> Iterator[Block]:
          "{:.0%} to {:.0%}".format(*g.interval) if g.interval else UNKNOWN, money(g.usd_per_pass), str(g.ungraded))
         for arm in report.arms if (g := arm.grades)
     )  # fmt: skip
-    judged = any("model-labelled" in note for trial in report.trials for note in trial.grade_notes)
-    note = "Grades by rubric are model-labelled." * judged
+    note = "Grades by rubric are model-labelled." * report.model_labelled
     yield from _table("Answers", "arm|>passed|>rate|95% interval|>cost per pass|>ungraded", rows, note)
 
 

@@ -6,7 +6,7 @@ from msgspec.structs import asdict
 from runner.errors import UserError
 from runner.record.source import Source
 from runner.record.state import RunState
-from runner.record.trial import METRICS, Trial
+from runner.record.trial import METRICS
 from runner.report import analyses, caveats, comparison, headline
 from runner.report.rows import RunStatus, run_status
 from runner.report.stats import quantile
@@ -36,6 +36,8 @@ class Setting(Struct):
 
 class Report(RunStatus, kw_only=True):
     provisional: bool
+    trial_count: int
+    model_labelled: bool  # some grades are a judge's
     baseline: str
     headline: list[str]
     notes: list[str]
@@ -50,7 +52,10 @@ class Report(RunStatus, kw_only=True):
     setting: Setting
 
 
-def build_report(source: Source, state: RunState, baseline: str | None = None) -> Report:
+def build_report(
+    source: Source, state: RunState, baseline: str | None = None, most_trials: int | None = None
+) -> Report:
+    """`most_trials` spares the rows that a document would not show."""
     matrix = state.matrix
     baseline = baseline or matrix.baseline
     if baseline not in matrix.arms:
@@ -68,17 +73,14 @@ def build_report(source: Source, state: RunState, baseline: str | None = None) -
         if (repo := matrix.repos.get(task.repo))
     }
     return Report(
-        **asdict(run_status(source.name, state)),
+        **asdict(run_status(source.name, state, most_trials)),
         provisional=state.closed is None,
+        trial_count=len(state.trials),
+        model_labelled=any(task.rubric for task in matrix.tasks.values()),
         baseline=baseline,
         headline=sentences or [_nothing_to_compare(state)],
         notes=[*source.notes, *state.notes, *caveats.caveats(state, baseline, arms, costs)],
-        cells=[
-            _cell(state, task, arm, state.cells[task, arm])
-            for task in matrix.tasks
-            for arm in matrix.arms
-            if (task, arm) in state.cells
-        ],
+        cells=[_cell(state, task, arm) for task in matrix.tasks for arm in matrix.arms if (task, arm) in state.cells],
         comparisons=[each for found in compared.values() for each in found.values()],
         by_task=[row for name in shared for row in comparison.by_task(name, shared[name])],
         losses=caveats.losses(state),
@@ -97,13 +99,13 @@ def _nothing_to_compare(state: RunState) -> str:
     return f"{why}, so nothing is compared. {counted} of {plural(len(state.trials), 'trial')} counted, for {spend}."
 
 
-def _cell(state: RunState, task: str, arm: str, trials: list[Trial]) -> Cell:
-    counted = [trial for trial in trials if trial.counted]
+def _cell(state: RunState, task: str, arm: str) -> Cell:
+    counted = state.counted(task, arm)
     grades = analyses.grades_of(state, counted)
-    cell: Cell = {"task": task, "arm": arm, "n": len(counted), "lower_bound": any(t.lower_bound for t in counted)}
+    cell: Cell = {"task": task, "arm": arm, "n": len(counted), "lower_bound": counted.has_lower_bound}
     cell |= {"passed": grades and grades.passed, "graded": grades and grades.graded}
     for metric in METRICS:
-        found = sorted(comparison.values(counted, metric))
+        found = sorted(counted.values(metric))
         cell[metric] = Spread(quantile(found, 0.5), quantile(found, 0.25), quantile(found, 0.75)) if found else Spread()
     return cell
 

@@ -1,14 +1,12 @@
 """The trials and the state of a run, as `status --json` and `report --format json` give them."""
 
-from itertools import groupby
-
 from msgspec import Struct
 
 from runner.record.folder import FORMAT
 from runner.record.problems import explain
 from runner.record.state import RunState
 from runner.record.trial import Trial
-from runner.stream.figures import Status, Tokens
+from runner.stream.figures import Status
 from runner.text import short_tool
 
 
@@ -67,8 +65,16 @@ class RunStatus(Struct, kw_only=True):
 
 def short_sequence(calls: tuple[str, ...]) -> str:
     """context → search×2 → explore"""
-    runs = [(short_tool(name), len(list(same))) for name, same in groupby(calls)]
-    return " → ".join([name if times == 1 else f"{name}×{times}" for name, times in runs])
+    words: list[str] = []
+    before, times = None, 0
+    for name in calls:
+        if name == before:
+            times += 1
+            words[-1] = f"{short_tool(name)}×{times}"
+        else:
+            before, times = name, 1
+            words.append(short_tool(name))
+    return " → ".join(words)
 
 
 def in_matrix_order(state: RunState) -> list[Trial]:
@@ -77,14 +83,15 @@ def in_matrix_order(state: RunState) -> list[Trial]:
 
 
 def trial_row(state: RunState, trial: Trial) -> TrialRow:
-    summary, figures, findings, value = trial.summary, trial.figures, trial.findings, trial.value
-    grade = trial.last.grade if trial.last else None
+    last, findings = trial.last, trial.findings
+    summary, grade = (last.summary, last.grade) if last else (None, None)
+    cost, seconds, total, fresh, output, read, written, turns, calls, reads, greps, bash, payload = trial.measures()
     return TrialRow(
         trial.id, trial.task, trial.arm, trial.rep, len(trial.attempts), trial.status, trial.stalled, trial.counted,
-        list(dict.fromkeys([finding.code for finding in findings])), state.passed(trial),
-        value("turns"), summary.reported_turns if summary else None, value("tool_calls"), value("reads"),
-        value("greps"), value("bash"), value("payload_chars"), trial.duration_s, figures.cost_usd, figures.cost_exact,
-        {kind: value(kind) for kind in Tokens.__struct_fields__} | {"total": value("tokens")},
+        list({finding.code: None for finding in findings}) if findings else [], state.passed(trial),
+        turns, summary.reported_turns if summary else None, calls, reads, greps, bash, payload,
+        seconds, cost, trial.figures.cost_exact,
+        {"input": fresh, "output": output, "cache_read": read, "cache_write": written, "total": total},
         trial.lower_bound, round(trial.spend_usd, 9),
         ", ".join(summary.models) or None if summary else None, short_sequence(summary.sequence) if summary else "",
         [Problem(finding.code, explain(finding.code), finding.evidence) for finding in findings],
@@ -92,7 +99,7 @@ def trial_row(state: RunState, trial: Trial) -> TrialRow:
     )  # fmt: skip
 
 
-def run_status(name: str, state: RunState) -> RunStatus:
+def run_status(name: str, state: RunState, most_trials: int | None = None) -> RunStatus:
     closed, hold = state.closed, state.hold
     return RunStatus(
         run=name,
@@ -107,5 +114,5 @@ def run_status(name: str, state: RunState) -> RunStatus:
         spend_exact=state.spend_exact,
         judge_usd=round(state.judge_usd, 9),
         budget_usd=state.settings.total_usd if state.manifest.id else None,
-        trials=[trial_row(state, trial) for trial in in_matrix_order(state)],
+        trials=[trial_row(state, trial) for trial in in_matrix_order(state)[:most_trials]],
     )

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
 from typing import Literal, NamedTuple
+
+from runner.report.distributions import t_bound
 
 Sample = Sequence[float]
 Pairs = Sequence[tuple[Sample, Sample]]  # per task: the arm's values and the baseline's
@@ -86,7 +87,7 @@ def estimate(pairs: Pairs, geometric: bool, alpha: float = 0.05) -> Estimate:
         covariance = _covariance(arm_means, baseline_means) / tasks
     else:
         return Estimate(ratio - 1)
-    t = _t_quantile(freedom, 1 - alpha / 2)
+    t = t_bound(freedom, alpha)
     if geometric:
         # The floor keeps rounding error from becoming a verdict when every value is the same.
         half = max(t * math.sqrt(max(arm_variance + baseline_variance - 2 * covariance, 0)), 1e-9)
@@ -125,36 +126,6 @@ def _shares_of_variance(cells: list[Sample]) -> list[tuple[float, int]]:
 def _satterthwaite(shares: list[tuple[float, int]]) -> float:
     spread = math.fsum(part**2 / degrees for part, degrees in shares)
     return math.fsum(part for part, _ in shares) ** 2 / spread if spread else 0
-
-
-def _t_quantile(freedom: float, share: float) -> float:
-    from scipy.special import stdtrit
-
-    return float(stdtrit(freedom, share))
-
-
-@cache
-def alpha_per_look(alpha: float, rounds: int) -> float:
-    """Pocock's level: a test at it after each of rounds 2 to `rounds` errs, in all, at the rate `alpha`."""
-    if rounds <= 2:
-        return alpha
-    import numpy as np
-    from scipy.special import ndtr
-
-    def chance_of_crossing(bound: float) -> float:
-        # The sum of the rounds is a random walk. Follow the mass that has stayed within the bound so far.
-        sums, mass, done = np.zeros(1), np.ones(1), 0
-        for look in range(2, min(rounds, 200) + 1):
-            edges = np.linspace(-1, 1, 161) * bound * math.sqrt(look)
-            mass = np.diff(ndtr((edges[:, None] - sums) / math.sqrt(look - done)) @ mass)
-            sums, done = (edges[1:] + edges[:-1]) / 2, look
-        return 1 - float(mass.sum())
-
-    low, high = 1.0, 6.0
-    for _ in range(16):
-        middle = (low + high) / 2
-        low, high = (middle, high) if chance_of_crossing(middle) > alpha else (low, middle)
-    return float(2 * ndtr(-high))
 
 
 def repetitions_to_settle(found: Estimate, repetitions: float) -> int | None:

@@ -1,5 +1,6 @@
 """Stays with a run after a command has started it: in the UI, as progress lines, or not at all."""
 
+import gc
 import shlex
 import signal
 import sys
@@ -45,6 +46,8 @@ def open_ui(source: Source | None, replay: bool = False) -> None:
     from tui.app import BenchApp
 
     app = BenchApp(Session(source, replay) if source else None)
+    gc.freeze()  # what was loaded lasts, and need not be walked at every collection
+    gc.enable()
     app.run()
     if app.failure:
         raise app.failure
@@ -73,7 +76,7 @@ def _sum_up(recording: Recording, state: RunState) -> None:
         from runner.report.model import build_report
         from runner.report.terminal import terminal_lines
 
-        output.show([(), *terminal_lines(opening(build_report(recording, state)), output.width())])
+        output.show([(), *terminal_lines(opening(build_report(recording, state, most_trials=0)), output.width())])
         output.say(f"The whole report: agentbench-tui report {shlex.quote(str(recording.folder))}")
     for message in ending(state, str(recording.folder)):
         output.say(message)

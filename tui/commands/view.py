@@ -53,6 +53,7 @@ def open_home(context: click.Context) -> None:
 @options.run_argument
 def attach(run: Path | None) -> None:
     """Open the live UI of a run."""
+    gc.disable()  # until the UI starts
     from runner.record.folder import RunFolder
     from runner.record.recording import Recording
     from tui.commands.follow import open_ui
@@ -67,6 +68,7 @@ def attach(run: Path | None) -> None:
 @options.layout
 def replay(paths: tuple[Path, ...], layout: str | None) -> None:
     """Play a recorded run, or other harnesses' logs."""
+    gc.disable()
     from tui.commands.follow import open_ui
 
     _need_terminal("report")
@@ -107,7 +109,7 @@ def report(
     """Say which arm won, how sure that is, and why."""
     gc.disable()
     from runner.record.folder import is_run
-    from runner.report.document import document
+    from runner.report.document import MOST_ROWS, document
     from runner.report.model import build_report
     from runner.report.terminal import terminal_lines
     from tui.commands import output
@@ -121,8 +123,9 @@ def report(
             raise UserError(f"{file} is part of the recording; choose another -o")
     source = _open(paths, layout)
     state = source.latest()
-    built = build_report(source, state, baseline)
-    match form or (file and file.suffix[1:].lower()):
+    form = form or (file.suffix[1:].lower() if file else "")
+    built = build_report(source, state, baseline, None if form in ("json", "csv", "html") else MOST_ROWS + 1)
+    match form:
         case "json":
             text = output.as_json(built)
         case "md":

@@ -4,7 +4,7 @@ import time
 
 from textual.binding import Binding
 
-from runner.report.document import Block, document
+from runner.report.document import MOST_ROWS, Block, document
 from runner.report.markdown import markdown
 from runner.report.model import build_report
 from runner.report.terminal import terminal_lines
@@ -31,7 +31,10 @@ class ReportScreen(RunScreen):
     def body(self, width: int, height: int) -> Frame:
         state, began = self.session.state, time.monotonic()
         if self._built_for != (key := (state, state.version, width)) and began >= self._next_build:
-            self._built_for, self._blocks = key, document(build_report(self.session.source, state))
+            self._built_for, self._blocks = (
+                key,
+                document(build_report(self.session.source, state, most_trials=MOST_ROWS + 1)),
+            )
             self._frame = Frame([(("  ", ""), *line) for line in terminal_lines(self._blocks[1:], max(width - 4, 20))])
             self._next_build = began + min((time.monotonic() - began) * _REST, 3)
         return self.window(self._frame, height)

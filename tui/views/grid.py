@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from runner.record.state import RunState
-from runner.record.trial import Trial
+from runner.record.trial import METRICS, Trial
 from runner.report.stats import mean, median, wilson
 from runner.text import Line, amount, cells, change, duration, fit, money, one_line
 from tui.views.lines import Frame, Target, clipped, on
@@ -53,15 +53,12 @@ class Grid:
         return self._cells[task][1]
 
     def _cell(self, task: str, arm: str) -> Cell:
-        counted = [trial for trial in self.state.cells.get((task, arm), ()) if trial.counted]
-        if not counted:
+        if not (counted := self.state.counted(task, arm)):
             return Cell({}, False, 0, 0)
-        found = {
-            metric: [value for trial in counted if (value := trial.value(metric)) is not None] for metric in _COLUMNS
-        }
-        grades = [grade for trial in counted if (grade := self.state.passed(trial)) is not None]
-        medians = {metric: median(values) for metric, values in found.items() if values}
-        return Cell(medians, any(trial.lower_bound for trial in counted), sum(grades), len(grades))
+        graded = counted if self.state.matrix.tasks[task].graded else ()
+        grades = [grade for trial in graded if (grade := self.state.passed(trial)) is not None]
+        medians = {metric: median(values) for metric in _COLUMNS if (values := counted.values(metric))}
+        return Cell(medians, counted.has_lower_bound, sum(grades), len(grades))
 
     def change(self, task: str, arm: str) -> float | None:
         row = self.row(task)
@@ -200,7 +197,7 @@ def _numbers(layout: Layout, columns: list[str], cell: Cell, value: float | None
             text, width = f"{cell.passed}/{cell.graded}" * bool(cell.graded), _EXTRA_WIDTHS[name]
             style = "dim" if cell.passed == cell.graded else "bad"
         else:
-            column, number = _COLUMNS[name], live.value(name) if live else cell.medians.get(name)
+            column, number = _COLUMNS[name], live.measures()[METRICS.index(name)] if live else cell.medians.get(name)
             mark = ("~" if live else "≥" * cell.bound) * (name == "cost_usd")
             text, width = "" if number is None else mark + column.show(number), column.width
             style = "live" if live else "strong" if name == "cost_usd" else ""
