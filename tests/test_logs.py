@@ -52,6 +52,7 @@ def test_an_array_a_lone_result_and_lines_as_windows_saves_them(bench):
         "\n".join(lines),
         "\ufeff" + "\r\n\r\n".join(lines) + "\r\n",
         json.dumps(events),
+        json.dumps([json.loads(line, parse_int=float) for line in lines]),
         json.dumps(events, indent=2),
         json.dumps(events[-1], indent=2),
     ]

@@ -10,6 +10,12 @@ MAX_BYTES = 8 * 2**20
 MAX_DEPTH = 50
 MAX_VALUES = 500_000  # after aliases are expanded
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+_FIXES = {  # by what stands on the line of a syntax error, or on the one before
+    b"\t": "indent with spaces, not tabs",
+    "\N{NO-BREAK SPACE}".encode(): "replace the no-break space on this line or the one before with a plain one",
+    b"```": "remove the Markdown fence",
+    b"": "check the indentation, and quote text that holds ': ' or starts with a sign",
+}
 _LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 
 
@@ -73,10 +79,8 @@ def read(data: bytes) -> tuple[Any, list[Mistake]]:
         line = mark.line + 1 if mark else 1
         if "nesting depth" in (error.problem or ""):  # the parser looks ahead, and can meet its own limit first
             raise Unreadable(line, _TOO_DEEP) from None
-        if b"\t" in b"".join(data.split(b"\n")[line - 1 : line]):
-            fix = "indent with spaces, not tabs"
-        else:
-            fix = "check the indentation, and quote text that holds ': ' or starts with a sign"
+        nearby = b"".join(data.split(b"\n")[max(line - 2, 0) : line])
+        fix = next(fix for sign, fix in _FIXES.items() if sign in nearby)
         raise Unreadable(line, f"not valid YAML: {error.problem}; {fix}") from None
     except (yaml.YAMLError, UnicodeError) as error:
         line = data.count(b"\n", 0, getattr(error, "position", 0)) + 1

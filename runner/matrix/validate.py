@@ -76,7 +76,9 @@ def read_servers(path: Path) -> dict[str, schema.ServerSection]:
         content = json.loads(_contents(path))
         return _SERVERS.validate_python(content.get("mcpServers", content) if isinstance(content, dict) else content)
     except json.JSONDecodeError as error:
-        raise UserError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
+        raise UserError(
+            f"{path}:{error.lineno}: not valid JSON: {error.msg} (it has no comments or trailing commas)"
+        ) from None
     except ValidationError as error:
         problems = "; ".join(f"{_spell(problem['loc'])} {_explain(problem)}" for problem in error.errors()[:10])
         raise UserError(f"{path}: {problems}") from None

@@ -42,7 +42,7 @@ class Logs(Source):
             if known.summary.events or (item.placed and not known.error and not known.summary.broken_lines):
                 self._trials.append((item, known))
             else:
-                skipped.append(f"{_shown(item.files[0])} ({known.error or 'not a UTF-8 Claude Code log'})")
+                skipped.append(f"{_shown(item.files[0])} ({known.error or 'no Claude Code event in valid UTF-8 JSON'})")
         repeated = self._add_rows(row_files, skipped)
         if not self._trials:
             raise UserError(

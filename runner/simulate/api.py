@@ -106,16 +106,19 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, format: str, *args: Any) -> None:
         """Stays quiet."""
 
-    def do_POST(self) -> None:
+    def handle(self) -> None:
         with suppress(ConnectionError, json.JSONDecodeError):  # the CLI was interrupted
-            body = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))))
-            path = self.path.partition("?")[0]
-            if path.endswith("/count_tokens"):
-                self._send(200, {"input_tokens": len(json.dumps(body)) // 4})
-            elif path.endswith("/v1/messages"):
-                self._answer(Request(body, {name.lower(): value for name, value in self.headers.items()}))
-            else:
-                self.send_error(404)
+            super().handle()
+
+    def do_POST(self) -> None:
+        body = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))))
+        path = self.path.partition("?")[0]
+        if path.endswith("/count_tokens"):
+            self._send(200, {"input_tokens": len(json.dumps(body)) // 4})
+        elif path.endswith("/v1/messages"):
+            self._answer(Request(body, {name.lower(): value for name, value in self.headers.items()}))
+        else:
+            self.send_error(404)
 
     def _answer(self, request: Request) -> None:
         api = self.server

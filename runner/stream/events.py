@@ -185,7 +185,10 @@ class _Envelope(Struct):
 
 
 _KNOWN = ("system", "assistant", "user", "stream_event", "result", "rate_limit_event", "control_response")
-_decode_known = msgspec.json.Decoder(System | Assistant | User | Partial | Result | RateLimit | Control).decode
+# Not strict, because a log that went through another program can spell 36 as 36.0.
+_decode_known = msgspec.json.Decoder(
+    System | Assistant | User | Partial | Result | RateLimit | Control, strict=False
+).decode
 _decode_envelope = msgspec.json.Decoder(_Envelope).decode
 # JavaScript writes half a surrogate pair when it cuts an emoji. Whole pairs and escaped backslashes match first.
 _SURROGATES = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE)
