@@ -83,7 +83,7 @@ def test_the_json_report_follows_from_the_logs(bench):
     assert cost["median_change"] == pytest.approx(np.mean(np.median(ours, 1) / np.median(theirs, 1) - 1))
     assert (cost["verdict"], cost["tasks_lower"], report["setting"]["alpha"]) == ("lower", 7, 0.025)
     assert report["spend_usd"] == pytest.approx(sum(map(sum, costs.values())))
-    assert f"was {-cost['change']:.0%} lower than that of without" in report["headline"][0]
+    assert f"was {-cost['change']:.0%} lower than that of “without”" in report["headline"][0]
 
 
 def test_the_analyses_count_what_the_logs_hold(bench):

@@ -122,7 +122,7 @@ def _comparisons(report: Report) -> Iterator[Block]:
             for row in report.by_task
         ),
         " ".join(
-            f"Of what {row.arm} saves, {row.share:.0%} comes from "
+            f"Of what {row.arm} saves, {f'{row.share:.0%}' if row.share < 1 else 'all'} comes from "
             f"{len(row.top_tasks)} of {row.tasks} tasks: {listing(row.top_tasks)}."
             for row in report.concentration
         ),

@@ -19,7 +19,7 @@ def span(interval: tuple[float, float] | None) -> str:
 
 def about_arm(state: RunState, found: dict[str, Comparison], arm: ArmAnalysis, shared: TaskTrials) -> str:
     if not (cost := found.get("cost_usd")):
-        return f"{arm.arm} has no cost that can be compared with the baseline's."
+        return f"“{arm.arm}” has no cost that can be compared with the baseline's."
     scope = "On this task" if cost.tasks == 1 else f"On these {cost.tasks} tasks"
     sentences = [f"{scope}, {_cost(cost)}{_quality(state, shared)}."]
     if cost.verdict == "inconclusive" and cost.more_repetitions:
@@ -41,16 +41,16 @@ def about_arm(state: RunState, found: dict[str, Comparison], arm: ArmAnalysis, s
 
 
 def _cost(cost: Comparison) -> str:
-    subject, interval = f"the cost of {cost.arm}", f"95% interval: {span(cost.interval)}"
+    subject, interval = f"the cost of “{cost.arm}”", f"95% interval: {span(cost.interval)}"
     if cost.verdict in ("lower", "higher"):
-        return f"{subject} was {change(cost.change)} than that of {cost.baseline} ({interval})"
+        return f"{subject} was {change(cost.change)} than that of “{cost.baseline}” ({interval})"
     if cost.verdict == "equivalent":
-        return f"{subject} was within 10% of that of {cost.baseline} ({interval})"
+        return f"{subject} was within 10% of that of “{cost.baseline}” ({interval})"
     seen = "no change can be stated" if cost.change is None else f"it was {change(cost.change)}"
     doubt = (
         f"the 95% interval runs from {span(cost.interval)}" if cost.interval else "the data are too few for an interval"
     )
-    return f"{subject} against {cost.baseline} is inconclusive: {seen}, but {doubt}"
+    return f"{subject} against “{cost.baseline}” is inconclusive: {seen}, but {doubt}"
 
 
 def _quality(state: RunState, shared: TaskTrials) -> str:

@@ -1,7 +1,7 @@
 """One HTML file that needs no script and no network."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +17,9 @@ from runner.report.rows import TrialRow
 from runner.stream.tally import Tally
 from runner.text import amount, change, inert, money, one_line, short_tool
 
-_TICKS = (-0.9, -0.75, -0.5, -0.25, 0, 0.25, 0.5, 1, 3, 9)
+_CHANGES = (0, -0.5, 1, -0.75, 3, -0.9, 9, -0.25, 0.5, 0.25)
+_ROUND_NUMBERS = (1, 5, 2, 3, 1.5, 7, 4, 2.5, 6, 8, 1.2)
+_TICK_ROOM = 13  # percent
 _WIDEST_RATIO = 12
 _MOST_DETAILED = 2000
 
@@ -34,11 +36,10 @@ class Axis(NamedTuple):
 
 
 class Interval(NamedTuple):
-    label: str
+    task: str  # empty for all of them together
     point: float
     ends: tuple[float, float] | None
     words: str
-    overall: bool
 
 
 class Detail(NamedTuple):
@@ -49,29 +50,27 @@ class Detail(NamedTuple):
     diff: str
 
 
-def _interval_plots(report: Report) -> Iterator[tuple[str, list[Interval], list[tuple[float, str]]]]:
-    for cost in (each for each in report.comparisons if each.metric == "cost_usd"):
-        rows = [("all tasks", cost.change, cost.interval)]
-        rows += [(row.task, row.change, row.interval) for row in report.by_task if row.arm == cost.arm]
-        ratios = [1 + value for _, point, ends in rows for value in (point or 0, *(ends or ()))]
-        axis = Axis(max(min(*ratios, 0.7), 1 / _WIDEST_RATIO), min(max(*ratios, 1.3), _WIDEST_RATIO))
-        intervals = [
-            Interval(
-                label,
-                axis(1 + point),
-                ends and (axis(1 + ends[0]), axis(1 + ends[1])),
-                f"{change(point)} ({span(ends)})",
-                not index,
-            )
-            for index, (label, point, ends) in enumerate(rows[: document.MOST_ROWS])
-            if point is not None
-        ]
-        ticks = [
-            (axis(1 + tick), f"{tick:+.0%}".replace("-", "−") if tick else "0")
-            for tick in _TICKS
-            if axis.low <= 1 + tick <= axis.high
-        ]
-        yield cost.arm, intervals, ticks
+def _ticks(axis: Axis, marks: Iterable[tuple[float, str]]) -> list[tuple[float, str]]:
+    """As many of the marks, taken in their order, as leave room for each other's labels."""
+    ticks: list[tuple[float, str]] = []
+    for value, label in marks:
+        if axis.low <= value <= axis.high and all(abs(axis(value) - x) >= _TICK_ROOM for x, _ in ticks):
+            ticks.append((axis(value), label))
+    return sorted(ticks)
+
+
+def _interval_plots(report: Report) -> tuple[dict[str, list[Interval]], list[tuple[float, str]]]:
+    """One for each arm, all on the same axis."""
+    rows = [(c.arm, "", c.change, c.interval) for c in report.comparisons if c.metric == "cost_usd"]
+    rows += [(row.arm, row.task, row.change, row.interval) for row in report.by_task]
+    ratios = [1 + value for *_, point, ends in rows for value in (point or 0, *(ends or ()))]
+    axis = Axis(max(min([*ratios, 0.7]), 1 / _WIDEST_RATIO), min(max([*ratios, 1.3]), _WIDEST_RATIO))
+    plots: dict[str, list[Interval]] = {}
+    for arm, task, point, ends in rows:
+        if point is not None and len(plots.setdefault(arm, [])) < document.MOST_ROWS:
+            bar = ends and (axis(1 + ends[0]), axis(1 + ends[1]))
+            plots[arm].append(Interval(task, axis(1 + point), bar, f"{change(point)} ({span(ends)})"))
+    return plots, _ticks(axis, [(1 + tick, f"{tick:+.0%}".replace("-", "−") if tick else "0") for tick in _CHANGES])
 
 
 def _dots(report: Report) -> tuple[dict[tuple[str, str], list[tuple[float, int, TrialRow]]], list[tuple[float, str]]]:
@@ -84,8 +83,8 @@ def _dots(report: Report) -> tuple[dict[tuple[str, str], list[tuple[float, int, 
     cells: dict[tuple[str, str], list[tuple[float, int, TrialRow]]] = {}
     for index, trial, cost in priced:
         cells.setdefault((trial.task, trial.arm), []).append((axis(cost), index, trial))
-    steps = [axis.low * (axis.high / axis.low) ** (step / 4) for step in range(5)]
-    return cells, [(axis(step), money(step)) for step in steps]
+    prices = [number * 10.0**power for number in _ROUND_NUMBERS for power in range(-3, 4)]
+    return cells, _ticks(axis, [(price, money(price)) for price in prices])
 
 
 def _details(report: Report, source: Source, state: RunState) -> Iterator[Detail]:
@@ -111,13 +110,14 @@ def page(report: Report, source: Source, state: RunState) -> str:
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: inert(value) if type(value) is str else value,
     )
-    dots, dot_ticks = _dots(report)
+    (plots, ticks), (dots, dot_ticks) = _interval_plots(report), _dots(report)
     return environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8")).render(
         report=report,
         opening=document.opening(report),
         body=document.body(report),
         method=document.method(report),
-        plots=_interval_plots(report),
+        plots=plots,
+        ticks=ticks,
         dots=dots,
         dot_ticks=dot_ticks,
         arms=[arm.arm for arm in report.arms],
