@@ -18,14 +18,14 @@ from tui.app import BenchApp
 from tui.session import Session
 
 ROOT = Path(__file__).resolve().parent.parent
-SIZE = (140, 36)
+SIZE = (150, 30)
 # The keys that lead to each screen, from the moment at which the demo's stuck trial has been silent for a while.
 SCREENS = {
     "matrix": [],
     "replay": [],
     "running": ["v"],
-    "trial": ["g", "left", "left", "left", "left", "left", "left", "left", "left", "enter"],
-    "call": ["g", "enter", "end", "up", "up", "up", "up", "enter"],
+    "trial": ["g", "enter"],
+    "call": ["g", "enter", "home", "down", "down", "down", "enter"],
     "answer": ["g", "enter", "2"],
     "launch": ["g", "enter", "3"],
     "compare": ["g", "d"],

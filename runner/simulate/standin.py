@@ -76,8 +76,9 @@ class StandIn:
         if not thread.parent:
             self.emit("system", subtype="status", status="requesting")
         self.wait(seconds / 2)
-        self._tokens = self._tokens.plus(tokens)
         for event in events:
+            if event["type"] == "message_delta":  # where the CLI, too, adds a request to its totals
+                self._tokens = self._tokens.plus(tokens)
             if event["type"] == "content_block_stop":
                 block = wire.opening(message) | {"content": [message["content"][event["index"]]]}
                 self.emit("assistant", message=block, parent_tool_use_id=thread.parent)
