@@ -35,6 +35,15 @@ def fit(text: str, width: int, right: bool = False) -> str:
     return " " * room + text if right else text + " " * room
 
 
+def fit_name(name: str, width: int) -> str:
+    """Cut in the middle, since names and trial ids differ at their ends."""
+    if cells(name) <= width or width < 3:
+        return fit(name, width)
+    arm_and_rep = cells("/".join(name.split("/")[-2:])) + 1 if "/" in name else 0
+    tail = set_cell_size(name[::-1], min(max(arm_and_rep, width // 2), width - 2))[::-1]
+    return fit(name, width - cells(tail)) + tail
+
+
 def money(usd: float | None, exact: bool = True) -> str:
     if usd is None:
         return UNKNOWN

@@ -1,9 +1,11 @@
 """Other harnesses' logs, through the `report` command."""
 
 import json
+import os
 
 import pytest
 
+from runner.record import logfile, track
 from tests.harness import CAPTURES, REFERENCE
 from tests.synthetic import write_log
 
@@ -39,10 +41,11 @@ def test_layouts_name_the_trials_and_nothing_is_written(bench, pattern, layout):
 
 def test_follow_up_files_add_to_their_trial(bench):
     files = [write_log(bench.folder / f"gin/run-headless-with{part}.jsonl", calls=2) for part in ("", ".t2", ".t3")]
-    (trial,) = report(bench, "gin")["trials"]
+    (trial,) = (found := report(bench, "gin"))["trials"]
     results = [json.loads(file.read_text().splitlines()[-1]) for file in files]
     assert (trial["id"], trial["turns"], trial["tool_calls"]) == ("gin/with/1", 9, 6)
     assert trial["cost_usd"] == pytest.approx(sum(result["total_cost_usd"] for result in results))
+    assert found["arms"][0]["model_s"] == pytest.approx(sum(result["duration_api_ms"] for result in results) / 1000)
 
 
 def test_an_array_a_lone_result_and_lines_as_windows_saves_them(bench):
@@ -129,3 +132,71 @@ def test_leankgs_published_result_was_noise(bench):
     assert [round(cell["cost_usd"]["median"], 2) for cell in found["cells"]] == [0.53, 0.37]
     assert compared["cost_usd"]["verdict"] == compared["duration_s"]["verdict"] == "inconclusive"
     assert "more repetitions" in found["headline"][0]
+
+
+def rewrite(log, number, change):
+    events = [json.loads(line) for line in log.read_text().splitlines()]
+    change(events[number])
+    log.write_text("".join(json.dumps(event) + "\n" for event in events))
+
+
+@pytest.mark.parametrize("arms", [("without", "with"), ("old", "new")])
+def test_servers_that_are_not_under_test_invalidate_nothing(bench, arms):
+    for arm in arms:
+        for rep in (1, 2, 3):
+            others = {"claude.ai Gmail": "needs-auth", "notes": "failed"}
+            others |= {"stray": "connected"} if (arm, rep) == (arms[1], 1) else {}
+            listed = [{"name": name, "status": status} for name, status in others.items()]
+            log = write_log(bench.folder / f"gin/{arm}-r{rep}.jsonl", servers=["graph"] * (arm != "without"))
+            rewrite(log, 0, lambda init, listed=listed: init["mcp_servers"].extend(listed))
+    found = report(bench, ".")
+    assert [trial["problems"] for trial in found["trials"]] == [[]] * 6
+    assert [row["tool"] for row in found["arms"][1]["adoption"]] == ["mcp__graph__explore"]
+
+
+def test_a_follow_up_that_died_is_no_cheap_success(bench):
+    write_log(bench.folder / "gin/run-headless-with.jsonl")
+    later = write_log(bench.folder / "gin/run-headless-with.t2.jsonl")
+    later.write_text(later.read_text().splitlines()[0])
+    assert [(trial["status"], trial["counted"]) for trial in report(bench, ".")["trials"]] == [("interrupted", False)]
+
+
+def test_a_layout_without_repetitions_numbers_the_files_whatever_their_names(bench):
+    for name in ("gin/with/a", "gin/with/b", os.fsdecode(b"caf\xe9/with/a")):
+        write_log(bench.folder / f"{name}.jsonl", name="any")
+    assert ids(report(bench, ".", "--layout", "{task}/{arm}/*.jsonl")) == [
+        "caf\ufffd/with/1",
+        "gin/with/1",
+        "gin/with/2",
+    ]
+
+
+def test_an_arm_that_ran_into_its_limit_is_not_just_called_cheaper(bench):
+    for rep in (1, 2, 3):
+        write_log(bench.folder / f"gin/without-r{rep}.jsonl", name=f"a{rep}")
+        log = write_log(bench.folder / f"gin/with-r{rep}.jsonl", saving=0.8, name=f"b{rep}")
+        rewrite(log, -1, lambda result: result.update(subtype="error_max_turns", is_error=True))
+    first_sentence = report(bench, ".")["headline"][0].partition(". ")[0]
+    assert (
+        "lower" in first_sentence and "stopped 3 of its 3 trials before they answered, against 0 of 3" in first_sentence
+    )
+
+
+def test_what_logs_do_not_show_is_not_taken_for_zero(bench):
+    write_log(bench.folder / "gin/without-r1.jsonl")
+    logs = [write_log(bench.folder / f"gin/with-r{rep}.jsonl", calls=40, servers=["graph"]) for rep in (1, 2)]
+    logs[1].write_text(logs[1].read_text().splitlines()[-1])
+    assert "in 1 of 1 trial" in report(bench, ".")["headline"][0]
+    bench.write(bench.root, {"rows/runs.jsonl": {"repo": "gin", "arm": "with", "run_idx": 1}})
+    assert "an unknown sum spent" in bench.call("report", bench.root / "rows").stdout
+
+
+def test_an_overlong_line_is_skipped_or_named(tmp_path, monkeypatch):
+    for module in (logfile, track):
+        monkeypatch.setattr(module, "MAX_LINE_BYTES", 2**20)
+    log, long = write_log(tmp_path / "log.jsonl"), b"[" + b"1," * 2**20 + b"1]\n"
+    log.write_bytes(long + log.read_bytes())
+    summary = logfile.digest([str(log)]).summary
+    assert (summary.status, summary.figures.tool_calls, summary.broken_lines) == ("done", 10, 1)
+    log.write_bytes(long)
+    assert logfile.digest([str(log)]).error == "its one line is longer than 1 MiB"

@@ -13,13 +13,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from msgspec.structs import replace
 from scipy import stats as reference
 
 from benchmarks import verdicts
+from runner.record.journal import Graded
+from runner.record.recording import Recording
 from runner.report import stats
 from runner.report.distributions import alpha_per_look, t_bound
+from runner.report.model import build_report
+from runner.text import cells, fit_name
 from tests.harness import PROGRAMS, ROOT
-from tests.synthetic import write_log, write_run
+from tests.synthetic import line, write_log, write_run
 
 SAMPLES = st.lists(st.floats(0.01, 100), min_size=3, max_size=8, unique_by=lambda value: round(math.log(value), 1))
 HOSTILE = "=1+1 | <script>document.title='TAKEN'</script><img src=x> [a](b) *c* \x1b]0;TAKEN\x07 \u202e"
@@ -157,3 +162,21 @@ def test_the_page_in_a_real_browser(bench, hostile_logs):
         "overflows": False,
         "answerShown": [False, True],
     }
+
+
+def test_worse_answers_on_a_hard_task_are_not_hidden_by_an_easy_one(tmp_path):
+    folder = write_run(tmp_path / "run", tasks=["easy", "hard"], runs=4)
+    manifest = folder.read_manifest()
+    manifest.matrix.tasks.update({name: replace(task, check="true") for name, task in manifest.matrix.tasks.items()})
+    folder.write_manifest(manifest)
+    grades = {"hard/without": [True, True, False, False], "hard/with": [False, None, None, None]}
+    with folder.journal.open("ab") as journal:
+        for n, started in Recording(folder).started.items():
+            journal.write(line(Graded(0, n, grades.get(started.trial[:-2], [True] * 4)[int(started.trial[-1]) - 1])))
+    (headline,) = build_report(recording := Recording(folder), recording.latest()).headline
+    assert "its answers got worse" in headline and "4 of 5 passed, against 6 of 8 (3 and 0 ungraded)" in headline
+
+
+def test_a_name_that_is_cut_keeps_its_arm_and_repetition():
+    assert fit_name("kubernetes.scheduler/without/1", 18) == "kuberne…/without/1"
+    assert [cells(fit_name("漢字の名前が長い/漢字/1", width)) for width in range(30)] == list(range(30))

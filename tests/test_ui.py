@@ -204,7 +204,7 @@ async def test_wide_and_hostile_text_keeps_the_columns_and_stays_text(tmp_path):
             assert {cell_len(row) for row in user.lines} == {160}
 
 
-@pytest.mark.parametrize("size", [(1, 1), (20, 5), (40, 12), (240, 60)])
+@pytest.mark.parametrize("size", [(1, 1), (20, 5), (40, 12), (160, 9), (240, 60)])
 async def test_every_screen_draws_at_any_size(demo, size):
     async with using(demo, at=stall(demo), size=size) as user:
         for keys in ("v", "v", "enter", "enter", "escape 2", "3", "4", "escape d", "escape R", "escape ?"):
@@ -319,3 +319,23 @@ def test_replay_in_a_real_terminal_with_no_colour_and_a_pager(bench, demo_run):
         terminal.press("q")
         terminal.see("exit=0")
     assert (bench.root / "paged").read_text().startswith("## The path")
+
+
+@pytest.mark.skipif(not PROGRAMS["tmux"], reason="needs tmux")
+def test_keys_that_come_twice_and_a_low_terminal_do_no_harm(bench):
+    write_run(bench.folder / "runs/one")
+    with Terminal(bench) as terminal:
+        terminal.see("recorded runs")
+        terminal.press("Enter", "Enter")
+        terminal.see("task-002")
+        terminal.press("Escape")
+        terminal.see("recorded runs")
+        terminal.press("Enter")
+        terminal.see("task-002")
+        terminal.press("/")
+        terminal.see("Show tasks")
+        terminal.press("1", "Enter", "Enter")
+        terminal.see("task-001")
+        terminal.tmux("resize-window", "-x", 160, "-y", 9)
+        terminal.press("q")
+        terminal.see("exit=0")

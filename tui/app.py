@@ -61,9 +61,14 @@ class BenchApp(App[None]):
         self.failure = self._exception
         self._close_messages_no_wait()
 
+    @property
+    def shows_a_run(self) -> bool:
+        return any(isinstance(screen, MatrixScreen) for screen in self.screen_stack)
+
     def show_run(self, session: Session) -> None:
-        self.session = session
-        self.push_screen(MatrixScreen(session))
+        if not self.shows_a_run:
+            self.session = session
+            self.push_screen(MatrixScreen(session))
 
     def tick(self) -> None:
         changed = False

@@ -2,11 +2,13 @@
 
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import count
 from typing import NamedTuple
 
 from runner.errors import UserError
+from runner.text import inert
 
 _PARTS = {"task": r"(?P<task>[^/]+?)", "arm": r"(?P<arm>[^/]+?)", "rep": r"(?P<rep>\d{1,9})"}
 _FOLLOW_UP = re.compile(r"\.t(\d{1,6})(?=\.jsonl$)")
@@ -68,7 +70,11 @@ def discover(paths: Sequence[str], layout: str | None) -> tuple[list[Found], lis
             found[first].files.append(path)
         else:
             found[path] = Found(os.path.splitext(os.path.basename(path))[0], PLAIN_ARM, 1, [path], False)
-    return _told_apart(list(found.values())), rows, passed_over
+    trials = list(found.values())
+    if layout and "*" in layout and "{rep}" not in layout:  # the files of a cell are its repetitions
+        reps: dict[tuple[str, str], Iterator[int]] = defaultdict(lambda: count(1))
+        trials = [item._replace(rep=next(reps[item[:2]])) for item in trials]
+    return [Found(inert(item.task), inert(item.arm), *item[2:]) for item in trials], rows, passed_over
 
 
 def _place(patterns: list[re.Pattern[str]], path: str, whole: bool) -> re.Match[str] | None:
@@ -96,10 +102,10 @@ def _walk(paths: Sequence[str]) -> Iterator[tuple[str, str, bool]]:
                 yield file
 
 
-def _told_apart(found: list[Found]) -> list[Found]:
+def told_apart(found: list[Found]) -> list[Found]:
     """Two campaigns can hold the same trial id. Their tasks then take the folder that differs, and are never pooled."""
     counts = Counter(item[:3] for item in found)
-    clashing = {task for (task, _, _), count in counts.items() if count > 1}
+    clashing = {task for (task, _, _), times in counts.items() if times > 1}
     if not clashing:
         return found
     common = os.path.commonpath([item.files[0] for item in found if item.task in clashing])
@@ -108,6 +114,6 @@ def _told_apart(found: list[Found]) -> list[Found]:
         relative = os.path.relpath(item.files[0], common)
         campaign, separator, _ = relative.rpartition(f"/{item.task}/")
         name = f"{campaign}/{item.task}" if separator and item.placed else relative
-        return item._replace(task=name.replace("/", "."))
+        return item._replace(task=inert(name.replace("/", ".")))
 
     return [renamed(item) if item.task in clashing else item for item in found]

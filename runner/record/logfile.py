@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from runner.record.track import MAX_LINE_BYTES, Frames, Track, open_log, read_events, read_lines
+from runner.record.track import MAX_LINE_BYTES, TOO_LONG, Frames, Track, open_log, read_events, read_lines
 from runner.stream.events import Amount, Count, Event, Partial, mend, parse
 from runner.stream.figures import Figures, Summary, Tokens
 from runner.stream.rates import bundled_rates
@@ -68,12 +68,14 @@ def _stamp(event: Event) -> float | None:
 
 def digest(files: list[str]) -> Digest:
     try:
-        lines = BytesIO(as_lines(files))
+        data = as_lines(files)
     except OSError as error:
         return Digest(Summary(), error=error.strerror or "unreadable")
+    if data == TOO_LONG:
+        return Digest(Summary(), error=f"its one line is longer than {MAX_LINE_BYTES >> 20} MiB")
     tally = Tally(bundled_rates, one_process=False)
     feed, first, at, timed_calls = tally.feed, None, 0.0, False
-    for line in lines:
+    for line in BytesIO(data):
         if not line.isspace():
             event = parse(line)
             if (event.timestamp or event.written_at) and (stamp := _stamp(event)) and stamp >= at:

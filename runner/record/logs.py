@@ -4,7 +4,9 @@ import heapq
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import filterfalse
 from operator import attrgetter
+from statistics import mode
 
 import msgspec
 
@@ -12,16 +14,16 @@ from runner.errors import UserError
 from runner.matrix.model import Arm, Matrix, Task, tool_prefix
 from runner.record import journal as j
 from runner.record.folder import Manifest
-from runner.record.layouts import Found, discover
+from runner.record.layouts import Found, discover, told_apart
 from runner.record.logfile import Digest, SummaryRow, as_lines, digest, frames_of
 from runner.record.outcome import conclude
 from runner.record.source import Source
 from runner.record.track import Frames
 from runner.stream.events import mend
-from runner.stream.figures import Summary
+from runner.stream.figures import Init, Summary
 from runner.stream.rates import Rates, bundled_rates
 from runner.stream.tally import Reach
-from runner.text import listing, plural
+from runner.text import inert, listing, plural
 
 Audit = Callable[[Arm, Summary, list[Reach]], tuple[j.Finding, ...]]
 _BASELINES = ("without", "baseline", "control")
@@ -34,8 +36,13 @@ class Logs(Source):
         self, paths: Sequence[str], layout: str | None = None, auditor: Callable[[Matrix], Audit] | None = None
     ) -> None:
         super().__init__()
-        self.name = os.path.basename(os.path.abspath(paths[0])) if len(paths) == 1 else plural(len(paths), "log")
-        found, row_files, passed_over = discover(paths, layout)
+        self.name = inert(os.path.basename(os.path.abspath(paths[0]))) if len(paths) == 1 else plural(len(paths), "log")
+        placed, row_files, passed_over = discover(paths, layout)
+        found = told_apart(placed)
+        if clashing := sorted({old.task for old, new in zip(placed, found, strict=True) if old.task != new.task}):
+            self.notes.append(
+                f"Logs in several folders claim the same trials of {listing(clashing)}, and are kept apart."
+            )
         skipped = [f"{_shown(path)} (not in the layout)" for path in passed_over]
         self._trials: list[tuple[Found, Digest]] = []
         for item, known in zip(found, _digest_all([item.files for item in found]), strict=True):
@@ -84,28 +91,23 @@ class Logs(Source):
         return repeated
 
     def _matrix(self) -> Matrix:
-        """What the logs say about each arm: its usual model, and the MCP servers that the baseline does not share."""
+        """What the logs say about each arm: its usual model and its own MCP servers."""
         cells: dict[str, set[str]] = {}
-        servers: dict[str, Counter[str]] = {}
-        models: dict[str, Counter[str]] = {}
+        inits: dict[str, list[Init]] = {}
         for item, known in self._trials:
             cells.setdefault(item.task, set()).add(item.arm)
-            if item.arm not in servers:
-                servers[item.arm], models[item.arm] = Counter(), Counter()
-            if (init := known.summary.init) and item.placed:
-                servers[item.arm].update(init.servers.keys())
-                models[item.arm][init.model] += 1
-        baseline = next((name for name in _BASELINES if name in servers), min(servers))
-        usual = {name for name, seen in servers[baseline].items() if seen * 2 > models[baseline].total()}
-        arms = {}
-        for name in sorted(servers, key=lambda name: (name != baseline, name)):
-            own = set() if name in _BASELINES else servers[name].keys() - (usual if baseline in _BASELINES else set())
-            arms[name] = Arm(
+            inits.setdefault(item.arm, []).extend([init] if (init := known.summary.init) and item.placed else [])
+        baseline = next((name for name in _BASELINES if name in inits), min(inits))
+        servers = _own_servers(inits, baseline, {tool for _, known in self._trials for tool in known.summary.tools})
+        arms = {
+            name: Arm(
                 name,
-                model=max(models[name], key=models[name].__getitem__, default=""),
-                mcp_servers={server: {} for server in sorted(own)},
-                watch=tuple(f"{tool_prefix(server)}__*" for server in sorted(own)),
+                model=mode([init.model for init in inits[name]] or [""]),
+                mcp_servers={server: {} for server in servers[name]},
+                watch=tuple(f"{tool_prefix(server)}__*" for server in servers[name]),
             )
+            for name in sorted(inits, key=lambda name: (name != baseline, name))
+        }
         tasks = {name: Task(name, name, tuple(arm for arm in arms if arm in cells[name])) for name in sorted(cells)}
         return Matrix(arms, {}, tasks, baseline, runs=max(item.rep for item, _ in self._trials), concurrency=0)
 
@@ -119,7 +121,7 @@ class Logs(Source):
             self.summaries[n] = summary
             self.started[n] = j.Started(start, n, f"{item.task}/{item.arm}/{item.rep}", 1, workspace="")
             yield self.started[n]
-            outcome = conclude(summary, 1)
+            outcome = conclude(summary, max(len(item.files), 1))
             yield j.Ended(start + length, n, outcome.status, summary.reported_s, outcome.cause, outcome.detail)
             findings = audit(self.manifest.matrix.arms[item.arm], summary, known.reach) if audit else ()
             if findings := findings + ((j.Finding("duplicate"),) if item[:3] in repeated else ()):
@@ -139,8 +141,23 @@ class Logs(Source):
         return frames_of(self.log(n), self.started[n].t, self._trials[n][1])
 
 
+def _own_servers(inits: dict[str, list[Init]], baseline: str, called: set[str]) -> dict[str, list[str]]:
+    """Those under test. A harness that does not isolate its trials also lists whatever its user has connected."""
+    listed = {arm: Counter(server for init in found for server in init.servers) for arm, found in inits.items()}
+    usual = {arm: {name for name, times in listed[arm].items() if times * 2 >= len(inits[arm])} for arm in inits}
+    everywhere = set.intersection(*usual.values()) if len(usual) > 1 else set()
+
+    def is_bystander(server: str) -> bool:
+        if baseline in _BASELINES and listed[baseline][server] * 2 > len(inits[baseline]):
+            return True
+        used = any(tool.startswith(f"{tool_prefix(server)}__") for tool in called)
+        return not used and (server in everywhere or server.startswith("claude.ai "))
+
+    return {arm: [] if arm in _BASELINES else sorted(filterfalse(is_bystander, usual[arm])) for arm in inits}
+
+
 def _shown(path: str) -> str:
-    return path.removeprefix(os.getcwd() + "/")
+    return inert(path.removeprefix(os.getcwd() + "/"))
 
 
 def _digest_batch(batch: list[list[str]]) -> bytes:

@@ -38,6 +38,7 @@ class Recording(Source):
         self._offset = 0
         self._latest = self.manifest.created
         self._open: dict[int, str] = {}  # attempt → why it is being stopped
+        self._places: dict[int, int] = {}  # attempt → where in the journal it starts
         self._damaged = 0
         self.alive = not self._claimed and self.folder.has_runner()
         self._read()
@@ -74,7 +75,7 @@ class Recording(Source):
                 start, size = 0, chunk.rfind(b"\n") + 1 if unfinished else len(chunk)
                 # Most of a journal says when lines arrived, which matters only for attempts that are not indexed.
                 while (line := (_ANY_LINE if self.tracks else _NOT_ARRIVAL).match(chunk, start, size)) and line[1]:
-                    self._take(line[1])
+                    self._take(line[1], self._offset + start)
                     start = line.end()
                 self._offset += size
                 if unfinished:
@@ -84,7 +85,7 @@ class Recording(Source):
             self.recovery = list(self._recover())
             self.entries += self.recovery
 
-    def _take(self, line: bytes) -> None:
+    def _take(self, line: bytes, place: int) -> None:
         try:
             entry = j.decode_entry(line)
         except (ValueError, RecursionError) as error:
@@ -105,6 +106,7 @@ class Recording(Source):
                 if entry.n in self.started or ".." in entry.trial.split("/"):
                     return
                 self._begin(entry)
+                self._places[entry.n] = place
             case j.Stopping() if entry.n in self._open:
                 self._open[entry.n] = entry.cause
             case j.Ended():
@@ -145,6 +147,7 @@ class Recording(Source):
             return frames
         track, names, at = Track(log, Tally(self.rates)), (b'"%d":' % n, b'"n":%d,' % n), self.started[n].t
         with self.folder.journal.open("rb") as file:
+            file.seek(self._places[n])
             for line in file:
                 if names[0] in line or names[1] in line:
                     try:

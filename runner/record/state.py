@@ -32,6 +32,7 @@ class RunState:
         self.hold: j.Held | None = None
         self.rehearsal: j.Rehearsed | None = None
         self.judge_usd = 0.0
+        self.tokens_known = True
         self.version = 0  # counts the entries that changed any trial's result
         self.task_versions: dict[str, int] = {}
         self._summary_of = summary_of
@@ -147,7 +148,8 @@ class RunState:
         figures = attempt.figures = attempt.summary.figures
         self._ended_usd += figures.cost_usd or 0.0
         self._ended_tokens += figures.tokens.total
-        self._ended_exact &= figures.cost_exact or not figures.tokens.total
+        self._ended_exact &= figures.cost_exact or not (figures.tokens.total or attempt.summary.results)
+        self.tokens_known &= "tokens" not in attempt.summary.unknown
         trial = self.trials[attempt.started.trial]
         trial.queued = entry.again
         self._changed(trial)

@@ -14,7 +14,7 @@ from runner.stream.tally import Tally
 from runner.stream.transcript import Span
 
 MAX_LINE_BYTES = 64 * 2**20
-_TOO_LONG = b"too long\n"  # takes its place, and is as broken as any line that is not JSON
+TOO_LONG = b"too long\n"  # takes its place, and is as broken as any line that is not JSON
 Log = str | bytes  # a path, or the lines themselves
 
 
@@ -36,7 +36,7 @@ def read_lines(file: BinaryIO, start: int, end: int | None, finished: bool) -> I
             length += len(tail)
         if not finished and not tail.endswith(b"\n"):
             return
-        yield _TOO_LONG if length > MAX_LINE_BYTES else line, (start, length)
+        yield TOO_LONG if length > MAX_LINE_BYTES else line, (start, length)
         start += length
 
 

@@ -27,11 +27,16 @@ class Attempt(Struct, gc=False):
     summary: Summary | None = None
     findings: tuple[Finding, ...] = ()
     grade: Graded | None = None
-    measures: Measures = ()  # kept from the first time that they are asked for after its end
+    _measured: Measures = ()
 
     @property
     def ran_its_course(self) -> bool:
         return self.ended is not None and (self.ended.status == "done" or self.ended.cause in OWN_LIMITS)
+
+    def measures(self) -> Measures:
+        if not self._measured and self.ended and self.summary:
+            self._measured = _measures(self.figures, self.ended.duration_s, self.summary.unknown)
+        return self._measured or _measures(self.figures, None, ())
 
     def age(self, now: float) -> float:
         return now - self.started.t - self.slept_s
@@ -129,14 +134,7 @@ class Trial(Struct, gc=False):
         return last.grade.passed if graded and (last := self.last) and last.grade else None
 
     def measures(self) -> Measures:
-        if not self.attempts:
-            return _measures(_NOTHING, None, ())
-        last = self.attempts[-1]
-        if not last.ended or not last.summary:
-            return _measures(last.figures, None, ())
-        if not last.measures:
-            last.measures = _measures(last.figures, last.ended.duration_s, last.summary.unknown)
-        return last.measures
+        return self.attempts[-1].measures() if self.attempts else _measures(_NOTHING, None, ())
 
 
 def _measures(figures: Figures, duration_s: float | None, unknown: tuple[str, ...]) -> Measures:

@@ -55,7 +55,8 @@ class ArmAnalysis(Struct):
     arm: str
     n: int
     means: dict[str, float | None]  # of each task's mean
-    watched_in: int | None  # trials that called any watched tool
+    logged: int  # those of the n whose calls are recorded
+    watched_in: int | None  # those of them that called any watched tool
     grades: Grades | None
     adoption: list[Adoption]
     tools: list[ToolRow]
@@ -104,6 +105,7 @@ def analyse(state: RunState, arm: str) -> ArmAnalysis:
     return ArmAnalysis(
         arm=arm,
         n=len(trials),
+        logged=len(logged),
         means={metric: _mean([mean(found) for cell in cells if (found := cell.values(metric))]) for metric in _ABLATED},
         watched_in=sum([not s.tools.keys().isdisjoint(names) for s in summaries]) if patterns and summaries else None,
         grades=grades_of(state, trials),

@@ -71,6 +71,7 @@ def opening(report: Report) -> Iterator[Block]:
     spend = money(report.spend_usd, report.spend_exact) + (
         f" and {money(report.judge_usd)} for the judge" * bool(report.judge_usd)
     )
+    spend = spend if report.spend_usd or report.spend_exact or report.provisional else "an unknown sum"
     yield Text("title", report.run)
     if report.simulated:
         yield Text("warning", SIMULATED)
@@ -175,7 +176,7 @@ def _why(report: Report) -> Iterator[Block]:
         "Ablation",
         "|".join(["arm|>n|>adoption", *(f">{METRIC_STYLES[metric][0]}" for metric in metrics)]),
         (
-            [arm.arm, str(arm.n), UNKNOWN if arm.watched_in is None else f"{arm.watched_in} of {arm.n}",
+            [arm.arm, str(arm.n), UNKNOWN if arm.watched_in is None else f"{arm.watched_in} of {arm.logged}",
              *(METRIC_STYLES[metric][1](arm.means[metric]) for metric in metrics)]
             for arm in arms
         ),

@@ -3,6 +3,7 @@
 from runner.record.state import RunState
 from runner.report.analyses import ArmAnalysis, grades_of
 from runner.report.comparison import Comparison, TaskTrials
+from runner.report.stats import mean
 from runner.text import change, listing, money, plural, short_tool
 
 _OTHER_METRICS = {"duration_s": "time", "tokens": "tokens", "tool_calls": "tool calls"}
@@ -21,7 +22,7 @@ def about_arm(state: RunState, found: dict[str, Comparison], arm: ArmAnalysis, s
     if not (cost := found.get("cost_usd")):
         return f"“{arm.arm}” has no cost that can be compared with the baseline's."
     scope = "On this task" if cost.tasks == 1 else f"On these {cost.tasks} tasks"
-    sentences = [f"{scope}, {_cost(cost)}{_quality(state, shared)}."]
+    sentences = [f"{scope}, {_cost(cost)}{_cut_short(shared)}{_quality(state, shared)}."]
     if cost.verdict == "inconclusive" and cost.more_repetitions:
         aim = "should settle it" if cost.interval else "would give an interval"
         more = plural(cost.more_repetitions, "more repetition")
@@ -36,7 +37,7 @@ def about_arm(state: RunState, found: dict[str, Comparison], arm: ArmAnalysis, s
     if arm.watched_in is not None:
         tools = listing([short_tool(row.tool) for row in arm.adoption]) if len(arm.adoption) == 1 else "its tools"
         doubt = ", so no difference comes from using them" if not arm.watched_in else ""
-        sentences.append(f"The agent called {tools} in {arm.watched_in} of {plural(arm.n, 'trial')}{doubt}.")
+        sentences.append(f"The agent called {tools} in {arm.watched_in} of {plural(arm.logged, 'trial')}{doubt}.")
     return " ".join(sentences)
 
 
@@ -53,6 +54,14 @@ def _cost(cost: Comparison) -> str:
     return f"{subject} against “{cost.baseline}” is inconclusive: {seen}, but {doubt}"
 
 
+def _cut_short(shared: TaskTrials) -> str:
+    ours, theirs = ([trial.lower_bound for pair in shared.values() for trial in pair[side]] for side in (0, 1))
+    if not any(ours + theirs):
+        return ""
+    counts = f"{sum(ours)} of its {len(ours)} trials before they answered, against {sum(theirs)} of {len(theirs)}"
+    return f"{', but' if any(ours) else ';'} a limit stopped {counts}"
+
+
 def _quality(state: RunState, shared: TaskTrials) -> str:
     ours, theirs = (grades_of(state, [trial for pair in shared.values() for trial in pair[side]]) for side in (0, 1))
     if not ours or not theirs:
@@ -60,4 +69,13 @@ def _quality(state: RunState, shared: TaskTrials) -> str:
     if ours.rate is None or theirs.rate is None:
         return "; the answers could not be graded"
     counts = f"{ours.passed} of {ours.graded} passed, against {theirs.passed} of {theirs.graded}"
-    return f", but its answers got worse: {counts}" if ours.rate < theirs.rate else f"; of its answers, {counts}"
+    if ours.ungraded or theirs.ungraded:
+        counts += f" ({ours.ungraded} and {theirs.ungraded} ungraded)"
+    if ours.rate < theirs.rate:
+        return f", but its answers got worse: {counts}"
+    # Pooled rates can hide it, where the arms have different numbers of grades on an easy and on a hard task.
+    rates = [[grades.rate if (grades := grades_of(state, side)) else None for side in pair] for pair in shared.values()]
+    gaps = [one - other for one, other in rates if one is not None and other is not None]
+    if gaps and mean(gaps) < -1e-9:
+        return f", but task by task its answers got worse, although in all {counts}"
+    return f"; of its answers, {counts}"

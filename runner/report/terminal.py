@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterable, Iterator
 
 from runner.report.document import Block, Table
-from runner.text import Line, cells, fit, one_line
+from runner.text import Line, cells, fit, fit_name, one_line
 
 _GAP = "  "
 _WIDEST_KEY = 40
@@ -48,7 +48,11 @@ def _table(table: Table, width: int) -> Iterator[Line]:
             line = []
             for index in group:
                 verdict = _VERDICTS.get(row[index], "") if table.columns[index] == "verdict" else ""
-                text = fit(row[index], widths[index], table.right[index])
+                text = (
+                    fit_name(row[index], widths[index])
+                    if index in keys
+                    else fit(row[index], widths[index], table.right[index])
+                )
                 line.append(
                     (text.rstrip() if index == group[-1] else text + _GAP, "dim" if row is table.columns else verdict)
                 )

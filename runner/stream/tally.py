@@ -81,7 +81,7 @@ class Tally:
         self._reported_turns: int | None = None
         self._reported_s: float | None = None
         self._model_s: float | None = None
-        self._retry_s = 0.0
+        self._earlier_model_s = self._retry_s = 0.0
         self._after_text = False
 
     def feed(self, event: ev.Event, at: float) -> None:
@@ -95,11 +95,15 @@ class Tally:
         if activity != self._activity:
             self._activity, self._since = activity, at
 
+    def _next_process(self, keep_unsettled: bool) -> None:
+        self.meter.next_process(keep_unsettled)
+        self._earlier_model_s = self._model_s or 0.0
+
     def _system(self, event: ev.System, at: float) -> None:
         match event.subtype:
             case "init":
                 if not self._one_process and self._session and event.session_id != self._session:
-                    self.meter.next_process(keep_unsettled=False)
+                    self._next_process(keep_unsettled=False)
                 self._session = event.session_id
                 self.init = self.init or _init_of(event)
                 self.progressed_at = at
@@ -194,7 +198,7 @@ class Tally:
 
     def _result(self, event: ev.Result, at: float) -> None:
         if not self._one_process and event.model_usage and self.meter.restarted(event.model_usage, event.usage):
-            self.meter.next_process(keep_unsettled=True)
+            self._next_process(keep_unsettled=True)
         if not event.model_usage and not self.meter.requests and event.usage:
             self.meter.tokens = self.meter.tokens.plus(tokens_of(event.usage))
         costs = (event.total_cost_usd, event.total_cost, event.cost_usd)
@@ -206,7 +210,7 @@ class Tally:
         if event.duration_ms is not None:
             self._reported_s = (self._reported_s or 0) + event.duration_ms / 1000
         if event.duration_api_ms is not None:
-            self._model_s = event.duration_api_ms / 1000
+            self._model_s = self._earlier_model_s + event.duration_api_ms / 1000
         if isinstance(event.result, str) and event.result and not event.is_error:
             self.answer = event.result
         self.result, self._streaming, self.progressed_at = event, None, at

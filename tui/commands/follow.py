@@ -16,11 +16,11 @@ from runner.record.problems import explain
 from runner.record.recording import Recording
 from runner.record.source import END, Playhead, Source
 from runner.record.state import RunState
-from runner.text import Line, amount, clock, duration, elapsed, money, one_line, plural
+from runner.text import Line, clock, duration, elapsed, money, one_line, plural
 from tui.commands import output
 from tui.session import Session
 from tui.views.header import ending, hold_text, totals
-from tui.views.trials import glyph
+from tui.views.trials import glyph, work_done
 
 _POLL_S = 0.05
 _TOTALS_EVERY_S = 60
@@ -131,14 +131,12 @@ def _describe(entry: j.Entry, state: RunState, steps: dict[str, tuple[str, float
             yield ((f"! {name}  no progress for {elapsed(attempt.silence(entry.t))}", "warn"),)
         case j.Ended() if attempt:
             trial, figures = state.trials[name], attempt.figures
-            numbers = f"{plural(figures.turns, 'turn')}, {plural(figures.tool_calls, 'call')}"
-            numbers += f", {amount(figures.tokens.total)} tokens"
             cost = f"{money(figures.cost_usd, figures.cost_exact)}, {duration(entry.duration_s)}"
             problems = "".join(
                 f"; {explain(f.code)}" + f" ({one_line(f.evidence)})" * bool(f.evidence) for f in trial.findings
             )
             sign, style = ("↻", "warn") if entry.again else glyph(state, trial)
-            yield (f"{sign} {name}  {entry.status}  ", style), (f"{numbers}, {cost}{problems}", "")
+            yield (f"{sign} {name}  {entry.status}  ", style), (f"{work_done(attempt, ', ')}, {cost}{problems}", "")
         case j.Graded() if not entry.passed:
             verdict = "ungraded" if entry.passed is None else "not passed"
             yield ((f"≠ {name}  {verdict}: {one_line('; '.join(entry.notes))}", "warn"),)

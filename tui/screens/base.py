@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from tui.app import BenchApp
 
 FAR = 10**9  # rows: to the very start or end
+_KEY_NAMES = {"esc": "escape", "?": "question_mark", "/": "slash", "+": "plus", ",": "comma"}
+_KEY_NAMES |= {"[": "left_square_bracket", "<": "less_than_sign"}
 Hints = list[tuple[str, str]]
 
 
@@ -88,9 +90,7 @@ class CanvasScreen(Screen[None]):
         self.redraw()
 
     def action_press(self, key: str) -> None:
-        self.app.simulate_key(
-            {"esc": "escape", "?": "question_mark", "/": "slash", "+": "plus", "[": "left_square_bracket"}.get(key, key)
-        )
+        self.app.simulate_key(_KEY_NAMES.get(key, key))
 
     def action_move(self, rows: int) -> None:
         self.top = max(self.top + rows, 0)

@@ -3,12 +3,12 @@
 from textual.binding import Binding
 
 from runner.record.trial import Trial
-from runner.text import Line, amount, duration, elapsed, money, one_line, plural
+from runner.text import Line, duration, elapsed, money, one_line
 from tui.screens.base import FAR, Hints, RunScreen
 from tui.session import Session
 from tui.views.compare import Side, half_width, merged_rows, row_line
 from tui.views.lines import Frame, clipped, rule
-from tui.views.trials import glyph
+from tui.views.trials import glyph, work_done
 
 
 class CompareScreen(RunScreen):
@@ -50,8 +50,10 @@ class CompareScreen(RunScreen):
         frame = Frame([(*clipped(left, half + 9), *clipped(right, half)) for left, right in zip(*heads, strict=True)])
         rows, room = merged_rows(sides), max(height - 3, 1)
         self._parting = next((index for index, row in enumerate(rows) if row.parting), 0)
+        unrecorded = any(trial and trial.summary and "turns" in trial.summary.unknown for trial in trials)
         same = all(sides) and not any(row.parting for row in rows)
-        frame.add(rule("their calls are the same so far" if same else "calls, with tokens and cost so far", width))
+        title = "their calls are the same so far" if same else "calls, with tokens and cost so far"
+        frame.add(rule("not all of their calls are recorded" if unrecorded else title, width))
         self.top = max(min(FAR if self._following else self.top, len(rows) - room), 0)
         frame.lines += [row_line(sides, row, width) for row in rows[self.top : self.top + room]]
         return frame
@@ -61,10 +63,9 @@ class CompareScreen(RunScreen):
             return ((f"   {one_line(name)}", "strong"),), (("   not started", "dim"),)
         figures, (sign, style) = trial.figures, glyph(self.session.state, trial)
         took = duration(trial.duration_s) if attempt.ended else elapsed(attempt.age(self.session.now))
-        numbers = f"  {amount(figures.tokens.total)} tokens  {plural(figures.tool_calls, 'call')}  {took}"
         return (
             ((f" {sign} ", style), (one_line(name), "strong"), (f"  {trial.status}", style)),
-            ((f"   {money(figures.cost_usd, figures.cost_exact)}", "strong"), (numbers, "")),
+            ((f"   {money(figures.cost_usd, figures.cost_exact)}", "strong"), (f"  {took}  {work_done(attempt)}", "")),
         )
 
     def action_move(self, rows: int) -> None:

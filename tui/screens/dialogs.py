@@ -22,7 +22,7 @@ class Dialog(ModalScreen[str | None]):
     Dialog .choice:hover { background: $panel; }
     Dialog Input, Dialog Input:focus { border: none; height: 1; padding: 0 1; background: $panel; }
     """
-    BINDINGS = [Binding("escape", "dismiss(None)", system=True)]
+    BINDINGS = [Binding("escape", "answer(None)", system=True)]
 
     def __init__(self, question: str) -> None:
         super().__init__()
@@ -35,6 +35,10 @@ class Dialog(ModalScreen[str | None]):
 
     def answers(self) -> ComposeResult:
         raise NotImplementedError
+
+    def action_answer(self, answer: str | None) -> None:
+        if self.is_active:  # or a key that came twice would close the screen beneath too
+            self.dismiss(answer)
 
 
 class Choice(Dialog):
@@ -51,11 +55,11 @@ class Choice(Dialog):
     def on_key(self, event: events.Key) -> None:
         if event.key in (*self._choices, "enter", "n"):
             event.stop()
-            self.dismiss({"enter": next(iter(self._choices)), "n": None}.get(event.key, event.key))
+            self.action_answer({"enter": next(iter(self._choices)), "n": None}.get(event.key, event.key))
 
     def on_click(self, event: events.Click) -> None:
         if event.widget and event.widget.name:
-            self.dismiss(event.widget.name if event.widget.name in self._choices else None)
+            self.action_answer(event.widget.name if event.widget.name in self._choices else None)
 
 
 class Prompt(Dialog):
@@ -67,4 +71,4 @@ class Prompt(Dialog):
         yield Input(self._value)
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
-        self.dismiss(event.value.strip())
+        self.action_answer(event.value.strip())

@@ -1,6 +1,7 @@
 """The planned matrix, and the runs recorded here."""
 
 import textwrap
+from collections.abc import Callable
 from pathlib import Path
 
 from textual.binding import Binding
@@ -130,24 +131,23 @@ class HomeScreen(CanvasScreen):
     def action_select(self, index: int) -> None:
         self._cursor = max(min(index, len(self._runs) - 1), 0)
 
-    def _show(self, folder: RunFolder, replay: bool = False) -> None:
-        self.bench.in_background(lambda: Session(Recording(folder), replay), self.bench.show_run)
+    def _show(self, find: Callable[[], RunFolder], replay: bool = False) -> None:
+        if not self.workers and not self.bench.shows_a_run:  # or a key that came twice would start or open two runs
+            self.bench.in_background(lambda: Session(Recording(find()), replay), self.bench.show_run)
 
     def action_open(self, replay: bool = False) -> None:
         if self._runs:
-            self._show(self._runs[self._cursor], replay)
+            self._show(lambda: self._runs[self._cursor], replay)
 
     def action_start(self) -> None:
         if matrix := self._matrix:
             question = "\n".join([plan_summary(matrix), *(line[0][0] for line in credential_lines(matrix))])
             self.bench.choose(
-                question,
-                {"y": "rehearse it, then start"},
-                lambda _: self.bench.in_background(lambda: service.start(matrix), self._show),
+                question, {"y": "rehearse it, then start"}, lambda _: self._show(lambda: service.start(matrix))
             )
 
     def action_demo(self) -> None:
-        self.bench.in_background(service.start_demo, self._show)
+        self._show(service.start_demo)
 
     def action_init(self) -> None:
         self.bench.in_background(lambda: f"Wrote {write_starter(Path())}. Edit its prompt and arms.", self.bench.tell)

@@ -30,7 +30,10 @@ class ReportScreen(RunScreen):
 
     def body(self, width: int, height: int) -> Frame:
         state, began = self.session.state, time.monotonic()
-        if self._built_for != (key := (state, state.version, width)) and began >= self._next_build:
+        if (
+            self._built_for != (key := (state, state.version, round(state.spend_usd, 2), len(state.notes), width))
+            and began >= self._next_build
+        ):
             self._built_for, self._blocks = (
                 key,
                 document(build_report(self.session.source, state, most_trials=MOST_ROWS + 1)),

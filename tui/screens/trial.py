@@ -117,10 +117,12 @@ class TrialScreen(ControlScreen):
         key = (self._tab, n, attempt.ended, None if attempt.ended and not source.alive else self.session.now)
         if self._pager[0] != key:
             if self._tab == "launch":
-                sections = detail.launch_sections(self.session.state, trial, attempt, source.beside(n, "stderr"))
+                # When each line of stderr came is not recorded, so the past must not show what came later.
+                stderr = source.beside(n, "stderr") if attempt.ended or self.session.following else None
+                sections = detail.launch_sections(self.session.state, trial, attempt, stderr)
             else:
                 diff = source.beside(n, "diff") if attempt.ended else ""
-                sections = [Section("diff", diff or "(no change is recorded)", "diff")]
+                sections = [Section("diff", diff, "diff") if diff else Section("no change is recorded", "")]
             kept = self._pager[1] if sections == self._pager[1].sections else Pager(sections)
             self._pager = (key, kept)
         return self._pager[1]

@@ -9,13 +9,14 @@ from runner.record.problems import explain
 from runner.record.source import TranscriptReader
 from runner.record.state import RunState
 from runner.record.track import open_log
-from runner.record.trial import Attempt, Trial
+from runner.record.trial import METRICS, Attempt, Trial
 from runner.stream import events
+from runner.stream.figures import Tokens
 from runner.stream.transcript import Span, Step, Transcript
-from runner.text import Line, amount, duration, elapsed, inert, money, one_line, plural
+from runner.text import Line, amount, duration, elapsed, inert, money, one_line
 from tui.views.lines import sparkline, spread
 from tui.views.pager import Section
-from tui.views.trials import activity, glyph
+from tui.views.trials import activity, glyph, work_done
 
 _LONGEST_MARKDOWN = 100_000
 _LONGEST_INDENTED = 2**20
@@ -29,17 +30,13 @@ def summary_lines(
     doing = ((ended.status, style),) if ended else activity(attempt, now)
     which = f"attempt {attempt.started.attempt} of {len(trial.attempts)} " * (len(trial.attempts) > 1)
     took = duration(ended.duration_s) if ended else elapsed(attempt.age(now))
-    tokens = figures.tokens
-    kinds = ", ".join(f"{amount(getattr(tokens, kind))} {kind.replace('_', ' ')}" for kind in tokens.__struct_fields__)
+    known = dict(zip(METRICS, attempt.measures(), strict=True))
+    kinds = ", ".join(f"{amount(known[kind])} {kind.replace('_', ' ')}" for kind in Tokens.__struct_fields__)
     lines = [
         spread(((f" {sign} ", style), (f"{one_line(trial.id)}  ", "strong"), *doing), ((which, "accent"),), width),
         (
             (f"   {money(figures.cost_usd, figures.cost_exact)}", "strong"),
-            (
-                f"  {took}  {plural(figures.turns, 'turn')}  {plural(figures.tool_calls, 'call')}  "
-                f"{amount(tokens.total)} tokens",
-                "",
-            ),
+            (f"  {took}  {work_done(attempt)}", ""),
             (f"  {kinds}" * (width >= 120), "dim"),
         ),
     ]
@@ -99,11 +96,11 @@ def raw_sections(reader: TranscriptReader, step: Step) -> list[Section]:
     return [Section(title, indented(_line(reader, span)), "json") for title, span in spans.items() if span]
 
 
-def launch_sections(state: RunState, trial: Trial, attempt: Attempt, stderr: str) -> list[Section]:
+def launch_sections(state: RunState, trial: Trial, attempt: Attempt, stderr: str | None) -> list[Section]:
     task, started = state.matrix.tasks[trial.task], attempt.started
     command = " ".join(("\\\n  " if word.startswith("--") else "") + shlex.quote(word) for word in started.command)
     return [
-        Section("stderr", stderr or "(empty)"),
+        Section("stderr" + ", shown from the attempt's end" * (stderr is None), stderr or ""),
         Section("command", f"cd {shlex.quote(started.workspace)}\n{command}" if command else "(not recorded)", "bash"),
         Section("prompts, sent on stdin", "\n\n".join((task.prompt, *task.follow_ups)) or "(not recorded)"),
     ]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from runner.record.state import RunState
 from runner.record.trial import METRICS, Trial
 from runner.report.stats import mean, median, wilson
-from runner.text import Line, amount, cells, change, duration, fit, money, one_line
+from runner.text import Line, amount, cells, change, duration, fit, fit_name, money, one_line
 from tui.views.lines import Frame, Target, clipped, on
 from tui.views.trials import glyph
 
@@ -211,7 +211,7 @@ def grid_rows(grid: Grid, layout: Layout, tasks: list[str], selected: Trial | No
         chosen = selected is not None and selected.task == task
         line: Line = (
             ("▌ " if chosen else "  ", "accent"),
-            (fit(one_line(task), layout.task_width), "strong" * chosen),
+            (fit_name(one_line(task), layout.task_width), "strong" * chosen),
         )
         x, row = layout.task_width + 2, grid.row(task)
         targets: list[Target] = []

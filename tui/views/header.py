@@ -51,7 +51,7 @@ def totals(session: Session, width: int) -> Line:
             7 if over else 2,
             ((f"heading for {money(projection.usd, False)}", "warn" if over else "dim"),) if projection else (),
         ),
-        (5, ((amount(state.tokens), ""), (" tokens", "dim"))),
+        (5, ((amount(state.tokens), ""), (" tokens", "dim")) if state.tokens_known else ()),
     ]
     parts = [part for part in parts if part[1]]
     while len(parts) > 1 and sum(length(line) + 2 for _, line in parts) > width:

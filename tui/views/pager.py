@@ -100,7 +100,8 @@ class Pager:
             index = bisect_right(self._starts, start) - 1
             end, following = self._row_end(start, max(width - 2, 2))
             if start == self._starts[index]:
-                lines.append(rule(self.sections[index].title, width, f"{len(self.sections[index].text):,} chars"))
+                size = len(self.sections[index].text)
+                lines.append(rule(self.sections[index].title, width, f"{size:,} chars" if size else ""))
             else:
                 lines.append(self._row(index, start, end))
             start = following

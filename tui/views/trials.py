@@ -3,7 +3,7 @@
 from runner.record.problems import explain
 from runner.record.state import RunState
 from runner.record.trial import Attempt, Trial
-from runner.text import Line, amount, cells, duration, elapsed, fit, money, one_line, short_tool
+from runner.text import Line, amount, cells, duration, elapsed, fit_name, money, one_line, plural, short_tool
 from tui.views.lines import Frame, Target, clipped, on, spread
 
 SIGNS = {
@@ -31,7 +31,7 @@ _WAITS = {
     "finished": "finishing",
 }
 _SILENT_S = 5
-_TWO_COLUMNS_FROM = 150
+_LEAST_COLUMN_WIDTH = 75
 
 
 def glyph(state: RunState, trial: Trial) -> tuple[str, str]:
@@ -75,9 +75,20 @@ def activity(attempt: Attempt, now: float) -> Line:
     )
 
 
+def work_done(attempt: Attempt, separator: str = "  ") -> str:
+    """Turns, calls and tokens, as far as they are recorded."""
+    figures, unknown = attempt.figures, attempt.summary.unknown if attempt.summary else ()
+    parts = {
+        "turns": plural(figures.turns, "turn"),
+        "tool_calls": plural(figures.tool_calls, "call"),
+        "tokens": f"{amount(figures.tokens.total)} tokens",
+    }
+    return separator.join(text for metric, text in parts.items() if metric not in unknown)
+
+
 def trial_line(state: RunState, trial: Trial, now: float, width: int, id_width: int) -> Line:
     sign, style = glyph(state, trial)
-    name, last, figures = (fit(one_line(trial.id), id_width), ""), trial.last, trial.figures
+    name, last, figures = (fit_name(one_line(trial.id), id_width), ""), trial.last, trial.figures
     if trial.preparing and trial.status != "running":
         step = (f"  ◌ {trial.preparing.step:<7} ", style)
         return clipped((name, step, (one_line(trial.preparing.detail), "dim")), width)
@@ -102,11 +113,7 @@ def trial_line(state: RunState, trial: Trial, now: float, width: int, id_width: 
 
 
 def columns_for(count: int, width: int, height: int) -> int:
-    return (
-        1
-        if count <= height or width < _TWO_COLUMNS_FROM
-        else min(width // (_TWO_COLUMNS_FROM // 2), -(-count // max(height, 1)))
-    )
+    return max(min(width // _LEAST_COLUMN_WIDTH, -(-count // max(height, 1))), 1)
 
 
 def trial_list(
