@@ -253,3 +253,9 @@ def test_what_counts_as_reaching_another_arms_tool(tool_name, text, reaches):
 )
 def test_which_model_answered(declared, answered, same):
     assert same_model(declared, answered) == same
+
+
+def test_check_proves_the_ref_of_every_repo(bench):
+    repo = {"path": str(bench.repo()), "prompt": "How?"}
+    bench.config(repos=[{"slug": "good", **repo}, {"slug": "bad", "ref": "nope", **repo}])
+    assert "nope" in bench.call("check", status=1).stderr.partition("error: bad:")[2]

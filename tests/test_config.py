@@ -117,7 +117,10 @@ repos:
         ("repos:\n  - prompt: Why: this", "quote text"),
         ("prompt: caf\xe9".encode("latin-1"), "save it as UTF-8"),
         ("a: " + "[" * 60 + "]" * 60, "nested more than 50"),
-        ("a: " + "[" * 100_000, "nest"),
+        ("a: " + "[" * 100_000, "nested more than 50"),
+        ("repos:\n  - prompt: Fix bug #12 in add", "repos.yaml:2: YAML takes all from '#12' on as a comment"),
+        ("model:\xa0sonnet\nruns: 2", "no-break space"),
+        ("```yaml\nruns: 2\n```", "Markdown fence"),
         ("a: &a [*a]", "names no earlier anchor"),
         (
             "x-0: &0 [a,a]\n" + "".join(f"x-{n + 1}: &{n + 1} [*{n},*{n}]\n" for n in range(40)),

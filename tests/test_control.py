@@ -191,7 +191,7 @@ def test_pause_tune_and_resume(bench):
     bench.call("cancel", bench.out, "lib/a/4")
     gate.append(True)
     until(lambda: bench.journal("ended"))
-    assert "paused until `resume`" in bench.call("retry", bench.out, "lib/a/1", "--detach").stderr
+    assert "paused until `resume`" in bench.call("retry", bench.out, "lib/a/1").stderr
     bench.call("cancel", bench.out, "lib/a/1")  # which leaves its first result standing
     assert "3 slots, budget $7" in bench.call("tune", bench.out, "-j", 3, "--budget", 7).stderr
     status = bench.status()

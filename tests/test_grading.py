@@ -108,3 +108,9 @@ def test_a_decided_arm_stops_at_the_end_of_a_round(bench):
     assert (
         report["comparisons"][0]["verdict"] == "lower" and report["setting"]["alpha"] < 0.016 and not report["losses"]
     )
+
+
+def test_a_broken_grader_shows_at_first_glance(bench):
+    bench.config({"check": "no-such-program"})
+    assert "A grader failed, so these answers are ungraded: lib/a/1" in bench.run().stdout
+    assert "a grader failed" in bench.call("status", bench.out).stdout.partition("needs attention")[2]

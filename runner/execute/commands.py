@@ -20,6 +20,7 @@ from runner.execute.processes import TOKEN_VARIABLE, start_time, sweep
 from runner.text import duration, one_line
 
 Progress = Callable[[str, str], None]  # a step, and the last line that it printed
+NOT_FOUND = 127  # a shell's exit status for a program that is not there
 _GIT = ("git", "-c", "gc.auto=0", "-c", "maintenance.auto=false", "-c", "core.fsmonitor=false")
 _NEUTRAL_GIT = {
     "GIT_CONFIG_GLOBAL": os.devnull,

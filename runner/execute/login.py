@@ -63,7 +63,7 @@ class Login:
             "the key from apiKeyHelper": self.settings.get("apiKeyHelper"),
             "the subscription token in CLAUDE_CODE_OAUTH_TOKEN": variables.get("CLAUDE_CODE_OAUTH_TOKEN"),
         }
-        source = next((name for name, value in candidates.items() if value), "the login that claude has stored")
+        source = next((name for name, value in candidates.items() if value), "whichever login claude has stored")
         host = urlsplit(variables.get("ANTHROPIC_BASE_URL", "")).hostname
         return f"{source}, through {host}" if host else source
 

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 
 import anyio
 
-from runner.execute.commands import Failure, Progress
+from runner.execute.commands import NOT_FOUND, Failure, Progress
 from runner.execute.context import Context
 from runner.execute.sources import Seed, Sources
 from runner.execute.store import remove_tree
@@ -59,7 +59,7 @@ class Pool:
         return None
 
     async def _build(self, slug: str, arm: str, progress: Progress) -> Workspace:
-        run, seed = self._run, await self._seed(slug, progress)
+        run, seed = self._run, await self.seed(slug, progress)
         if (slug, arm) not in self.failures:
             home = run.scratch / secrets.token_hex(4)
             workspace = Workspace(home, slug, run.matrix.arms[arm], run.matrix, run.commands)
@@ -72,7 +72,8 @@ class Pool:
                 )
         raise self.failures[slug, arm]
 
-    async def _seed(self, slug: str, progress: Progress) -> Seed:
+    async def seed(self, slug: str, progress: Progress) -> Seed:
+        """Fetches the repo, once. Raises Unprepared."""
         run = self._run
         if self._cloning[slug].locked():
             progress("clone", "waiting for the same clone")
@@ -96,4 +97,6 @@ class Pool:
     def _unprepared(self, cause: str, what: str, failure: Exception) -> Unprepared:
         if "No space left on device" in str(failure):
             raise OSError(errno.ENOSPC, "No space left on device", str(self._run.scratch))
-        return Unprepared(cause, self._run.commands.mask(f"{what}: {failure}"), getattr(failure, "exit_code", None))
+        exit_code = getattr(failure, "exit_code", None)
+        hint = "; it runs in the workspace, and {config_dir} is the config's folder" * (exit_code == NOT_FOUND)
+        return Unprepared(cause, self._run.commands.mask(f"{what}: {failure}{hint}"), exit_code)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import anyio
 
+from runner.execute.commands import NOT_FOUND
 from runner.execute.context import Context
 from runner.execute.conversation import Conversation
 from runner.execute.grading import unmet
@@ -28,7 +29,6 @@ from runner.stream.tally import Tally
 from runner.text import one_line
 
 _TIMEOUT_S = 120
-_NOT_FOUND = 127
 _TASKS_TO_TRY = 3  # when a repo cannot be cloned or set up
 
 
@@ -55,13 +55,24 @@ async def rehearse(run: Context, pool: Pool, alone: bool) -> j.Rehearsed:
             finally:
                 progress("", "")
         # A program that is not installed fails in every repo, and the other arms would be paid for in vain.
-        hopeless = arm.name not in scenes and all(failure.exit_code == _NOT_FOUND for failure in failures)
+        hopeless = arm.name not in scenes and all(failure.exit_code == NOT_FOUND for failure in failures)
         errors.extend(failure.detail for failure in failures[: None if alone else hopeless])
+
+    async def fetch(task: Task) -> None:
+        progress = partial(run.progress, run.state.cells[task.name, task.arms[0]][0].id)
+        try:
+            async with slots:
+                await pool.seed(task.repo, progress)
+        except Unprepared as failure:
+            errors.append(failure.detail)
+        progress("", "")
 
     if not errors:
         async with anyio.create_task_group() as group:
             for arm in matrix.arms.values():
                 group.start_soon(play, arm)
+            for task in {task.repo: task for task in tasks if alone}.values():
+                group.start_soon(fetch, task)
     baseline, views = scenes.get(matrix.baseline), []
     for scene in filter(None, map(scenes.get, matrix.arms)):
         comparable = baseline and baseline is not scene and baseline.task == scene.task

@@ -1,6 +1,7 @@
 """YAML → dicts, lists and strings that remember their lines. Scalars stay as typed: 5.10 is not 5.1."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -85,6 +86,10 @@ def read(data: bytes) -> tuple[Any, list[Mistake]]:
     except (yaml.YAMLError, UnicodeError) as error:
         line = data.count(b"\n", 0, getattr(error, "position", 0)) + 1
         raise Unreadable(line, f"not UTF-8 text ({getattr(error, 'reason', error)}); save it as UTF-8") from None
+    lines = data.decode("utf-8-sig", "replace").split("\n")
+    for row, column in builder.phrase_ends:
+        if cut := re.match(r" +(#\d+)", "".join(lines[row : row + 1])[column:]):
+            builder.mistakes.append(Mistake(row + 1, f"YAML takes all from '{cut[1]}' on as a comment; quote the text"))
     documents = [document for document in documents if document is not None]
     if len(documents) > 1:
         raise Unreadable(1, "the file holds several YAML documents; remove the '---' between them")
@@ -95,6 +100,7 @@ class _Builder:
     def __init__(self, events: Iterator[yaml.Event]) -> None:
         self.events = events
         self.mistakes: list[Mistake] = []
+        self.phrase_ends: list[tuple[int, int]] = []  # row and column, of each bare scalar of several words
         self._anchors: dict[str, tuple[Any, int, int]] = {}  # value, size, height
         self._values = 0
         self._deepest = 0
@@ -117,6 +123,8 @@ class _Builder:
             raise Unreadable(line, f"more than {MAX_VALUES:,} values once aliases are expanded")
         if isinstance(event, yaml.ScalarEvent):
             value = event.value if event.style else None if event.value in ("", "~", "null") else Bare(event.value)
+            if not event.style and " " in event.value and event.end_mark:
+                self.phrase_ends.append((event.end_mark.line, event.end_mark.column))
         elif isinstance(event, yaml.SequenceStartEvent):
             value = Items()
             while not isinstance(item := next(self.events), yaml.SequenceEndEvent):

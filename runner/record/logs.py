@@ -49,7 +49,9 @@ class Logs(Source):
             if known.summary.events or (item.placed and not known.error and not known.summary.broken_lines):
                 self._trials.append((item, known))
             else:
-                skipped.append(f"{_shown(item.files[0])} ({known.error or 'no Claude Code event in valid UTF-8 JSON'})")
+                skipped.append(
+                    f"{_shown(item.files[0])} ({known.error or 'not a Claude Code log, or not valid JSON in UTF-8'})"
+                )
         repeated = self._add_rows(row_files, skipped)
         if not self._trials:
             raise UserError(

@@ -105,10 +105,15 @@ class Trial(Struct, gc=False):
         return self.skip is not None and self.skip.code == "decided"
 
     @property
+    def ungraded(self) -> bool:
+        return self.status == "done" and (grade := self.attempts[-1].grade) is not None and grade.passed is None
+
+    @property
     def needs_attention(self) -> bool:
         if self.status == "running":
             return self.stalled or any(finding.code in INVALIDATING for finding in self.findings)
-        return self.status != "queued" and not self.decided and not (self.counted and self.status == "done")
+        healthy = self.counted and self.status == "done" and not self.ungraded
+        return self.status != "queued" and not self.decided and not healthy
 
     @property
     def spend_usd(self) -> float:

@@ -81,10 +81,9 @@ class Auditor:
         for server in arm.mcp_servers:
             if (status := init.servers.get(server, "absent")) != "connected":
                 calls = [used[tool] for tool in watched([tool_prefix(server)], used)] if used else []
-                if not any(
-                    use.calls > use.errors for use in calls
-                ):  # one that was slow to start may have come after all
-                    found.append(Finding("mcp_not_connected", f"{server} is {status}"))
+                # One that was slow to start may have come after all.
+                if not any(use.calls > use.errors for use in calls):
+                    found.append(Finding("mcp_not_connected", f"{server}: {status}"))
         declared = arm.model or init.model
         if wrong := [model for model in models if not same_model(declared, model)]:
             found.append(Finding("model_mismatch", f"{listing(wrong)} answered, not {declared}"))

@@ -9,7 +9,7 @@ from runner.record.state import RunState
 from runner.record.trial import Trial
 from runner.report.analyses import ArmAnalysis
 from runner.report.comparison import Comparison
-from runner.text import duration, listing, plural, share
+from runner.text import duration, listing, one_line, plural, share
 
 _NOTABLE_WAIT = 0.05  # of an arm's time
 _AGENTS_PER_CORE = 4
@@ -59,6 +59,11 @@ def caveats(state: RunState, baseline: str, arms: list[ArmAnalysis], costs: list
             [cost for cost in costs if cost.arm == arm.arm]))  # fmt: skip
     if bounded := [trial.id for trial in trials if trial.counted and trial.lower_bound]:
         yield f"Stopped by their own limit, and counted as not passed at their figures so far (≥): {listing(bounded)}."
+    if ungraded := [trial for trial in trials if trial.ungraded]:
+        yield (
+            f"A grader failed, so these answers are ungraded: {listing([trial.id for trial in ungraded])} "
+            f"({one_line(ungraded[0].findings[-1].evidence, 200)}). Mend it, and run `grade --config FILE`."
+        )
     if tried := [t.id for t in trials if t.last and any(f.code == "contamination_attempt" for f in t.last.findings)]:
         yield f"Tried to reach another arm's tool and failed, so still counted: {listing(tried)}."
     summaries = [summary for trial in trials if (summary := trial.summary)]

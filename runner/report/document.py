@@ -68,10 +68,9 @@ def _table(title: str, columns: str, rows: Iterable[Sequence[str]], note: str = 
 
 def opening(report: Report) -> Iterator[Block]:
     counted = sum(arm.n for arm in report.arms)
-    spend = money(report.spend_usd, report.spend_exact) + (
-        f" and {money(report.judge_usd)} for the judge" * bool(report.judge_usd)
-    )
-    spend = spend if report.spend_usd or report.spend_exact or report.provisional else "an unknown sum"
+    known = report.spend_usd or report.spend_exact or report.provisional
+    spend = money(report.spend_usd, report.spend_exact) if known else "an unknown sum"
+    judge = f", and {money(report.judge_usd)} on the judge" * bool(report.judge_usd)
     yield Text("title", report.run)
     if report.simulated:
         yield Text("warning", SIMULATED)
@@ -85,7 +84,7 @@ def opening(report: Report) -> Iterator[Block]:
             f"The run is incomplete: {explain(report.reason)}" + f" ({report.detail})" * bool(report.detail) + ".",
         )
     yield from (Text("lead", sentence) for sentence in report.headline)
-    yield Text("note", f"{counted} of {plural(report.trial_count, 'trial')} counted; {spend} spent.")
+    yield Text("note", f"{counted} of {plural(report.trial_count, 'trial')} counted; {spend} spent{judge}.")
     yield from (Text("warning", note) for note in report.notes)
 
 
@@ -277,15 +276,13 @@ TRIAL_COLUMNS = "trial|status|>turns|>calls|>tokens|>cost|>time|calls in order"
 
 def trial_cells(trial: TrialRow) -> list[str]:
     grade = {True: ["passed"], False: ["not passed"], None: []}[trial.passed]
-    bound = "≥" * trial.lower_bound
+    figures = (amount(trial.tokens["total"]), money(trial.cost_usd, trial.cost_exact), duration(trial.duration_s))
     return [
         trial.id,
         ", ".join(dict.fromkeys([trial.status, *grade, *trial.problems])),
         amount(trial.turns),
         amount(trial.tool_calls),
-        bound + amount(trial.tokens["total"]),
-        bound + money(trial.cost_usd, trial.cost_exact),
-        bound + duration(trial.duration_s),
+        *(figure if figure == UNKNOWN else "≥" * trial.lower_bound + figure for figure in figures),
         trial.sequence,
     ]
 

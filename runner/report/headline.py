@@ -26,7 +26,7 @@ def about_arm(state: RunState, found: dict[str, Comparison], arm: ArmAnalysis, s
     if cost.verdict == "inconclusive" and cost.more_repetitions:
         aim = "should settle it" if cost.interval else "would give an interval"
         more = plural(cost.more_repetitions, "more repetition")
-        sentences.append(f"About {more}, for {money(cost.more_usd)}, {aim}.")
+        sentences.append(f"About {more} of each cell, for {money(cost.more_usd)}, {aim}.")
     else:
         others = [
             f"{label} {change(other.change) if other.verdict in ('lower', 'higher') else other.verdict}"

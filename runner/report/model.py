@@ -10,7 +10,7 @@ from runner.record.trial import METRICS
 from runner.report import analyses, caveats, comparison, headline
 from runner.report.rows import RunStatus, run_status
 from runner.report.stats import quantile
-from runner.text import listing, money, plural
+from runner.text import listing
 
 Cell = dict[str, object]  # task, arm, n, passed, graded, and a Spread for each metric
 
@@ -93,10 +93,8 @@ def build_report(
 
 
 def _nothing_to_compare(state: RunState) -> str:
-    counted = sum(trial.counted for trial in state.trials.values())
     why = "There is one arm" if len(state.matrix.arms) == 1 else "No task has counted trials in two arms"
-    spend = money(state.spend_usd, state.spend_exact)
-    return f"{why}, so nothing is compared. {counted} of {plural(len(state.trials), 'trial')} counted, for {spend}."
+    return f"{why}, so nothing is compared."
 
 
 def _cell(state: RunState, task: str, arm: str) -> Cell:

@@ -56,8 +56,8 @@ def _table(table: Table, width: int) -> Iterator[Line]:
                 line.append(
                     (text.rstrip() if index == group[-1] else text + _GAP, "dim" if row is table.columns else verdict)
                 )
-            yield tuple(line)
             last = group[-1]
-            if table.columns[last] == "why" and cells(row[last]) > widths[last]:  # evidence is worth its room
-                for more in textwrap.wrap(row[last], min(width, _PROSE_WIDTH) - 4):
-                    yield ((f"    {more}", "dim"),)
+            below = table.columns[last] == "why" and cells(row[last]) > widths[last]  # evidence is worth its room
+            yield tuple(line[:-1] if below else line)
+            for more in textwrap.wrap(row[last], min(width, _PROSE_WIDTH) - 4) if below else ():
+                yield ((f"    {more}", "dim"),)

@@ -138,8 +138,8 @@ def _describe(entry: j.Entry, state: RunState, steps: dict[str, tuple[str, float
             sign, style = ("↻", "warn") if entry.again else glyph(state, trial)
             yield (f"{sign} {name}  {entry.status}  ", style), (f"{work_done(attempt, ', ')}, {cost}{problems}", "")
         case j.Graded() if not entry.passed:
-            verdict = "ungraded" if entry.passed is None else "not passed"
-            yield ((f"≠ {name}  {verdict}: {one_line('; '.join(entry.notes))}", "warn"),)
+            sign, verdict = ("!", "ungraded") if entry.passed is None else ("≠", "not passed")
+            yield ((f"{sign} {name}  {verdict}: {one_line('; '.join(entry.notes))}", "warn"),)
         case j.Skipped():
             reason = one_line(entry.detail, 1000) or explain(entry.cause)
             yield (

@@ -97,4 +97,4 @@ def check(config: Path, **given: Any) -> None:
         shutil.rmtree(scratch, ignore_errors=True)
     if errors:
         sys.exit(1)
-    output.say("Every arm works. Nothing was spent.")
+    output.say("Every arm works. Nothing was spent, so the login and the graders were not tried.")

@@ -88,6 +88,7 @@ def tune(run: Path | None, concurrency: int | None, budget: float | None, trial_
 def retry(words: tuple[str, ...], failed: bool, **given: Any) -> None:
     """Give trials a fresh attempt. Starts a runner if none is alive."""
     folder, trials = _run_and_trials(words, failed, "--failed")
+    given["detach"] |= folder.has_runner() and not given["headless"]  # it only joins the queue of a live run
     _go_on(folder, {"action": "retry", "trials": trials, "which": "failed" if failed else ""}, **given)
 
 
@@ -149,6 +150,8 @@ def grade(run: Path | None, config: Path | None, budget: float | None) -> None:
     say(go_on(folder, Request("grade", total_usd=budget), config=config))
     state = follow(folder, since).latest()
     due = [trial for trial in state.trials.values() if trial.status == "done" and state.matrix.tasks[trial.task].graded]
+    if not any(task.graded for task in state.matrix.tasks.values()):
+        say("No task has an expect, check or rubric; add one to the config, and pass that as --config.")
     grades = [state.passed(trial) for trial in due]
     say(f"{grades.count(True)} passed, {grades.count(False)} did not, {grades.count(None)} ungraded")
     sys.exit(None in grades)

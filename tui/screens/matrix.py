@@ -212,8 +212,10 @@ class MatrixScreen(ControlScreen):
     def action_compare(self) -> None:
         from tui.screens.compare import CompareScreen
 
-        if trial := self.trial:
+        if (trial := self.trial) and len(self.grid.trials(trial.task)) > 1:
             self.app.push_screen(CompareScreen(self.session, trial))
+        else:
+            self.bench.tell("Select a trial of a task that has two or more.")
 
     def action_report(self) -> None:
         from tui.screens.report import ReportScreen

@@ -39,6 +39,7 @@ def totals(session: Session, width: int) -> Line:
     parts: list[tuple[int, Line]] = [
         (5, ((fit(one_line(session.source.name), 30).rstrip(), "strong"),)),
         (9, ((" SIMULATED ", "badge"),) if state.manifest.simulated else ()),
+        (9, () if session.can_act else (("replay", "keyword bold"),)),
         (9, ((state.state, f"{STATE_STYLES[state.state]} bold"),)),
         (9, ((f"! {stalled} stalled", "warn bold"),) if stalled else ()),
         (4, () if state.closed else ((slots, "dim"),)),

@@ -57,6 +57,8 @@ def activity(attempt: Attempt, now: float) -> Line:
     figures = attempt.figures
     if attempt.stopping:
         return ((f"stopping: {explain(attempt.stopping)}", "warn"),)
+    if figures.activity == "starting" and not attempt.started.command:
+        return (("nothing in its log so far", "dim"),)
     waited = now - max(figures.since, attempt.started.t)
     if figures.activity == "tool":
         timer = f" {elapsed(waited)}" if waited >= _SILENT_S and not attempt.stalled else ""
