@@ -42,7 +42,7 @@ def made_up_log(name, calls=10, chars=1500, saving=0.0, servers=(), text=None, b
         return at, line({"type": kind, **fields, **ids, "timestamp": stamp})
 
     def said(size):
-        start = chance.randrange(len(_SOURCE) // 2)
+        start = chance.randrange(50_000)  # not by its length, or each Python would draw other figures
         return text or (_SOURCE[start:] * (1 + 2 * size // len(_SOURCE)))[:size]
 
     def turn(number, blocks):
@@ -76,7 +76,9 @@ def made_up_log(name, calls=10, chars=1500, saving=0.0, servers=(), text=None, b
 
 def write_log(path, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(b"".join(data for _, data in made_up_log(options.pop("name", path.as_posix()[-40:]), **options)))
+    path.write_bytes(
+        b"".join(data for _, data in made_up_log(options.pop("name", "/".join(path.parts[-2:])), **options))
+    )
     return path
 
 

@@ -134,10 +134,10 @@ async def test_a_trials_calls_answer_search_and_copy(demo):
 async def test_a_result_of_many_megabytes_opens_and_is_searched(tmp_path):
     write_log(tmp_path / "big.jsonl", calls=1, chars=20_000_000)
     data = (tmp_path / "big.jsonl").read_bytes()
-    (tmp_path / "big.jsonl").write_bytes(data.replace(b'"}]},"tool_use_result"', b'THE END"}]},"tool_use_result"'))
+    (tmp_path / "big.jsonl").write_bytes(data.replace(b'"}]},"tool_use_result"', b'ZZLASTZZ"}]},"tool_use_result"'))
     async with using(Logs([str(tmp_path / "big.jsonl")])) as user:
         assert "0% " in await user.press("enter", "up", "up", "up", "enter")
-        assert "THE END" in await user.answer("/", "THE END") and "100%" in user.screen
+        assert "ZZLASTZZ" in await user.answer("/", "ZZLASTZZ") and "100%" in user.screen
 
 
 async def test_compare_shows_where_the_calls_part(demo):

@@ -46,7 +46,7 @@ class LiveAttempt:
         command = tuple(map(run.commands.mask, launch.argv))
         run.write(j.Started(run.now(), self.n, trial.id, number, command, str(workspace.path)))
         self.record = run.state.attempts[self.n]
-        self._asked_at, self._asked_about, self._unanswered = 0.0, 0, 0
+        self._asked_at, self._asked_about, self._asked = 0.0, self._requests_so_far(), 0
         self._audited: object = None
         self._reached = 0  # how much of the tally's reach was audited
         self._conduct: tuple[j.Finding, ...] = ()  # the first of the worst that was found in it
@@ -71,10 +71,7 @@ class LiveAttempt:
                 self.stop("trial_usd")
             elif max_turns and self.record.figures.turns > max_turns:  # the CLI counts each prompt anew
                 self.stop("max_turns")
-        if self._stream_hides_cost() and self._asked_about != (
-            seen := len(tally.meter.requests) + len(tally.open_calls)
-        ):
-            self._asked_about = seen
+        if self._stream_hides_cost() and self._asked_about != self._requests_so_far():
             self._ask_usage(now)
         if self._audited != (marks := (tally.init, len(tally.models), len(tally.calls) - len(tally.open_calls))):
             self._audited = marks
@@ -101,10 +98,15 @@ class LiveAttempt:
     def _stream_hides_cost(self) -> bool:
         return self.tally.meter.unpriced or any(call.name in SUBAGENT_TOOLS for call in self.tally.open_calls.values())
 
+    def _requests_so_far(self) -> object:
+        """Changes when a request begins and when it ends, since only then do the CLI's totals hold it."""
+        tally = self.tally
+        return len(tally.meter.requests), tally.streaming, len(tally.calls) - len(tally.open_calls), len(tally.calls)
+
     def _ask_usage(self, now: float) -> None:
-        if self._unanswered - self.tally.usage_replies < 3:  # an older CLI never answers
-            self._asked_at = now
-            self._unanswered += 1
+        if self._asked - self.tally.usage_replies < 3:  # an older CLI never answers
+            self._asked_at, self._asked_about = now, self._requests_so_far()
+            self._asked += 1
             self.conversation.ask("get_usage")
 
     def audit(self, final: bool, more: tuple[j.Finding, ...] = ()) -> None:

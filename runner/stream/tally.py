@@ -73,7 +73,7 @@ class Tally:
         self._one_process = one_process
         self._session: str | None = None
         self._turns: set[str] = set()
-        self._streaming: str | None = None
+        self.streaming: str | None = None  # the main thread's message that is being written
         self._activity: Activity = "starting"
         self._since = 0.0
         self._retry_note = ""
@@ -133,12 +133,12 @@ class Tally:
         if event.parent_tool_use_id:
             return
         if sent.type == "message_start" and sent.message and sent.message.id:
-            self._streaming, self.result, self.api_error = sent.message.id, None, ""
+            self.streaming, self.result, self.api_error = sent.message.id, None, ""
             self.meter.observe(sent.message.id, sent.message.model or "", True, sent.message.usage)
             self._doing("writing", at)
-        elif sent.type == "message_delta" and self._streaming:
-            self.meter.observe(self._streaming, "", True, sent.usage)
-            self._streaming = None
+        elif sent.type == "message_delta" and self.streaming:
+            self.meter.observe(self.streaming, "", True, sent.usage)
+            self.streaming = None
 
     def _assistant(self, event: ev.Assistant, at: float) -> None:
         message, parent = event.message, event.parent_tool_use_id
@@ -213,7 +213,7 @@ class Tally:
             self._model_s = self._earlier_model_s + event.duration_api_ms / 1000
         if isinstance(event.result, str) and event.result and not event.is_error:
             self.answer = event.result
-        self.result, self._streaming, self.progressed_at = event, None, at
+        self.result, self.streaming, self.progressed_at = event, None, at
         self.results += 1
         if not self.pending:
             self.open_calls.clear()
@@ -227,7 +227,7 @@ class Tally:
         if (body := event.response.response) and (session := body.session):
             self.usage_replies += 1
             if not self.meter.exact:
-                self.meter.settle(session.model_usage, session.total_cost_usd, False, self._streaming)
+                self.meter.settle(session.model_usage, session.total_cost_usd, False, self.streaming)
 
     def subject(self, call: Call) -> str:
         """The call's subject, with paths relative to the workspace."""
