@@ -18,7 +18,7 @@ from tui.app import BenchApp
 from tui.session import Session
 
 ROOT = Path(__file__).resolve().parent.parent
-SIZE = (150, 30)
+SIZE = (160, 30)
 # The keys that lead to each screen, from the moment at which the demo's stuck trial has been silent for a while.
 SCREENS = {
     "matrix": [],

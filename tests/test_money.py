@@ -165,3 +165,20 @@ def test_a_dry_run_estimates_from_earlier_runs_of_the_same_cells(bench):
     assert "Estimate: ~$0.30" in bench.call("run", "--dry-run", "-n", 3).stdout
     assert "no estimate" in bench.call("run", "--dry-run", "--model", "opus").stdout
     assert len(bench.api.requests) == 1
+
+
+def test_the_running_cost_is_whole_once_a_subagent_has_returned(bench):
+    def script(request):
+        if "SUBQUESTION" in json.dumps(request.body["messages"][0]):
+            return Reply([text("Found.")], TEN_CENTS, delay_s=0.5)
+        if request.turn:
+            return Reply([text("Half")], Tokens(), hang=True)
+        return Reply(
+            [tool("Agent", description="Dig", prompt="SUBQUESTION", subagent_type="general-purpose")], TEN_CENTS
+        )
+
+    bench.api.script = script
+    bench.config()
+    bench.run("--detach")
+    bench.wait_for_log("lib/a/1", "Half")
+    assert until(lambda: (spend := bench.status()["spend_usd"]) > 0.15 and spend) == pytest.approx(0.2, abs=0.001)

@@ -47,6 +47,7 @@ class LiveAttempt:
         run.write(j.Started(run.now(), self.n, trial.id, number, command, str(workspace.path)))
         self.record = run.state.attempts[self.n]
         self._asked_at, self._asked_about, self._asked = 0.0, self._requests_so_far(), 0
+        self._was_hiding = False  # when last asked; a subagent's last request needs one more question
         self._audited: object = None
         self._reached = 0  # how much of the tally's reach was audited
         self._conduct: tuple[j.Finding, ...] = ()  # the first of the worst that was found in it
@@ -71,7 +72,7 @@ class LiveAttempt:
                 self.stop("trial_usd")
             elif max_turns and self.record.figures.turns > max_turns:  # the CLI counts each prompt anew
                 self.stop("max_turns")
-        if self._stream_hides_cost() and self._asked_about != self._requests_so_far():
+        if (self._was_hiding or self._stream_hides_cost()) and self._asked_about != self._requests_so_far():
             self._ask_usage(now)
         if self._audited != (marks := (tally.init, len(tally.models), len(tally.calls) - len(tally.open_calls))):
             self._audited = marks
@@ -107,6 +108,7 @@ class LiveAttempt:
         if self._asked - self.tally.usage_replies < 3:  # an older CLI never answers
             self._asked_at, self._asked_about = now, self._requests_so_far()
             self._asked += 1
+            self._was_hiding = self._stream_hides_cost()
             self.conversation.ask("get_usage")
 
     def audit(self, final: bool, more: tuple[j.Finding, ...] = ()) -> None:
