@@ -86,7 +86,8 @@ def test_a_replay_shows_what_a_live_viewer_saw(bench):
     while len(views) < 60:
         if live.source.poll():
             last = json.loads(live.source.folder.journal.read_bytes()[: live.source._offset].splitlines()[-1])
-            views.append((last["t"], seen(live.seek(END))))
+            if last["e"] not in ("priced", "slept"):  # these share their moment with the lines that follow
+                views.append((last["t"], seen(live.seek(END))))
     bench.call("stop", bench.out)
     replay = Playhead(Recording(RunFolder(bench.out)))
     assert any(row.cost_usd and not row.cost_exact for _, (status, *_) in views for row in status.trials)
