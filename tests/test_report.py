@@ -57,9 +57,12 @@ def test_too_little_data_gives_no_interval_and_a_zero_baseline_no_change():
     assert stats.estimate([([5, 5, 5], [5, 5, 5])], geometric=True).verdict == "equivalent"
 
 
-def test_pococks_level_for_five_looks_is_the_published_one():
-    assert alpha_per_look(0.05, 6) == pytest.approx(0.0182, abs=0.001)  # looks from round 2 are more alike
-    assert alpha_per_look(0.05, 6) > 0.0158
+@pytest.mark.parametrize("rounds", [3, 8, 20])
+def test_looks_at_pococks_level_err_one_time_in_twenty(rounds):
+    walks = np.random.default_rng(1).normal(size=(200_000, rounds)).cumsum(axis=1)
+    scores = np.abs(walks / np.sqrt(np.arange(1, rounds + 1)))[:, 1:]
+    crossed = scores.max(axis=1) > reference.norm.isf(alpha_per_look(0.05, rounds) / 2)
+    assert crossed.mean() == pytest.approx(0.05, abs=0.0015)
 
 
 @pytest.mark.parametrize("alpha", [0.05, 0.006, 1e-5])
