@@ -17,6 +17,7 @@ _FIXES = {  # by what stands on the line of a syntax error, or on the one before
     b"```": "remove the Markdown fence",
     b"": "check the indentation, and quote text that holds ': ' or starts with a sign",
 }
+_NUMBER_AS_COMMENT = re.compile(r" +(#\d+)")
 _LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 
 
@@ -88,7 +89,7 @@ def read(data: bytes) -> tuple[Any, list[Mistake]]:
         raise Unreadable(line, f"not UTF-8 text ({getattr(error, 'reason', error)}); save it as UTF-8") from None
     lines = data.decode("utf-8-sig", "replace").split("\n")
     for row, column in builder.phrase_ends:
-        if cut := re.match(r" +(#\d+)", "".join(lines[row : row + 1])[column:]):
+        if row < len(lines) and (cut := _NUMBER_AS_COMMENT.match(lines[row], column)):
             builder.mistakes.append(Mistake(row + 1, f"YAML takes all from '{cut[1]}' on as a comment; quote the text"))
     documents = [document for document in documents if document is not None]
     if len(documents) > 1:
