@@ -1,9 +1,7 @@
 """Input at and past each stated limit, given to the installed command under a cap on memory and CPU time."""
 
-import os
 import resource
 import subprocess
-import tempfile
 import time
 
 from runner.matrix.document import MAX_BYTES
@@ -43,14 +41,11 @@ def cap():
 
 def capped(root, *arguments, telling):
     began = time.perf_counter()
-    with tempfile.TemporaryFile("w+") as output:
-        env = sealed_environment(root)
-        child = subprocess.Popen([COMMAND, *arguments], cwd=root, env=env, preexec_fn=cap, stdout=output, stderr=output)
-        status = os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])
-        output.seek(0)
-        said = output.read().splitlines()
+    options = {"cwd": root, "env": sealed_environment(root), "preexec_fn": cap, "capture_output": True, "text": True}
+    done = subprocess.run([COMMAND, *arguments], **options)
+    said = (done.stdout + done.stderr).splitlines()
     said = next((each for word in telling for each in said if word in each), said[-1] if said else "")
-    return f"exit {status} in {time.perf_counter() - began:.1f} s: {said.strip()[:110]}"
+    return f"exit {done.returncode} in {time.perf_counter() - began:.1f} s: {said.strip()[:110]}"
 
 
 def measure(root):

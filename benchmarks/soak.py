@@ -1,4 +1,4 @@
-"""5,000 trials, 128 at a time, with a viewer attached: twice, with ten times the bytes in the second."""
+"""5,000 trials, 128 at a time, with a viewer attached: twice, with eight times the bytes in the second."""
 
 import time
 
@@ -18,7 +18,7 @@ read -r prompt; head -c 9999 "{log}"; sleep 3; tail -c +10000 "{log}"; read -r e
 
 
 def watch(bench, terminal):
-    """Once a second, for the runner and the viewer: trials running, descriptors and MiB."""
+    """Once a second, for the runner and the viewer: descriptors and MiB."""
     runner, viewer, samples = bench.runner(), psutil.Process(terminal.process.pid), []
     while runner.is_running():
         try:

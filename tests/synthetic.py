@@ -56,7 +56,7 @@ def made_up_log(name, calls=10, chars=1500, saving=0.0, servers=(), text=None, b
             yield event("assistant", chance.uniform(0.5, 3), message=whole, request_id=f"req_{session}_{number}")
 
     connected = [{"name": server, "status": "connected"} for server in servers]
-    init = {"cwd": "/work/lib", "tools": tools, "mcp_servers": connected, "claude_code_version": "2.1.358"}
+    init = {"cwd": "/example/lib", "tools": tools, "mcp_servers": connected, "claude_code_version": "2.1.358"}
     yield event("system", 0.5, subtype="init", model=MODEL, **init)
     for number in range(calls):
         tool, call = chance.choice(tools), f"toolu_{session}_{number}"
@@ -108,7 +108,7 @@ def write_run(path: Path, tasks=3, arms=("without", "with"), runs=2, concurrency
         log.parent.mkdir(parents=True)
         log.write_bytes(b"".join(data for _, data in lines))
         track = Track(str(log), Tally(bundled_rates))
-        entries.append(j.Started(began, n, trial, 1, ("claude", "-p"), "/work/lib"))
+        entries.append(j.Started(began, n, trial, 1, ("claude", "-p"), "/example/lib"))
         for at, data in lines:
             track.advance(at, track.offset + len(data))
             entries.append(j.Lines(at, {n: track.offset}))

@@ -223,8 +223,8 @@ def test_a_prompt_that_the_cli_answers_itself_is_not_a_cheap_success(bench):
         ("Bash", "bash -c 'x=$(codegraph files)'", True),
         ("Bash", "sqlite3 .codegraph/codegraph.db .tables", True),
         ("Read", "/w/.codegraph/config.json", True),
-        ("Bash", "cat /cache/work/other/tree/lib/index", True),
-        ("Bash", "cat /cache/work/mine/tree/lib/util.py", False),
+        ("Bash", "cat /example/workspaces/other/tree/lib/index", True),
+        ("Bash", "cat /example/workspaces/mine/tree/lib/util.py", False),
         ("Bash", "grep -rn codegraph src", False),
         ("Bash", "which codegraph", False),
         ("Bash", "find . -not -path './.codegraph/*' -name '*.go'", False),
@@ -234,8 +234,8 @@ def test_a_prompt_that_the_cli_answers_itself_is_not_a_cheap_success(bench):
 )
 def test_what_counts_as_reaching_another_arms_tool(tool_name, text, reaches):
     arms = {"a": Arm("a"), "b": Arm("b", mcp_servers={"graph": {"command": "codegraph"}})}
-    auditor = Auditor(Matrix(arms, {}, {}, "a"), workspaces="/cache/work")
-    assert bool(auditor.conduct(arms["a"], [(tool_name, text, True)], Path("/cache/work/mine"))) == reaches
+    auditor = Auditor(Matrix(arms, {}, {}, "a"), workspaces="/example/workspaces")
+    assert bool(auditor.conduct(arms["a"], [(tool_name, text, True)], Path("/example/workspaces/mine"))) == reaches
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,11 @@ def test_too_little_data_gives_no_interval_and_a_zero_baseline_no_change():
     assert stats.estimate([([5, 5, 5], [5, 5, 5])], geometric=True).verdict == "equivalent"
 
 
+def test_pococks_level_for_six_rounds():
+    assert alpha_per_look(0.05, 6) == pytest.approx(0.0182, abs=0.001)
+    assert alpha_per_look(0.05, 6) > 0.0158  # that of five looks from round 1; ours begin at 2, and are more alike
+
+
 @pytest.mark.parametrize("rounds", [3, 8, 20])
 def test_looks_at_pococks_level_err_one_time_in_twenty(rounds):
     walks = np.random.default_rng(1).normal(size=(200_000, rounds)).cumsum(axis=1)

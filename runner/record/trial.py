@@ -61,7 +61,7 @@ class Trial(Struct, gc=False):
     counted: bool = False
 
     def refresh(self, run_closed: bool) -> None:
-        last = self.attempts[-1] if self.attempts else None
+        last = self.last
         if last and not last.ended:
             self.status = "running"
         elif self.queued and not run_closed:

@@ -127,9 +127,7 @@ def analyse(state: RunState, arm: str) -> ArmAnalysis:
 
 
 def grades_of(state: RunState, counted: list[Trial]) -> Grades | None:
-    tasks = state.matrix.tasks
-    with_grader = {name for name in {trial.task for trial in counted} if tasks[name].graded}
-    trials = [trial for trial in counted if trial.task in with_grader]
+    trials = [trial for trial in counted if state.matrix.tasks[trial.task].graded]
     if not trials:
         return None
     graded = [trial for trial in trials if state.passed(trial) is not None]

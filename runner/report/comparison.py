@@ -52,7 +52,7 @@ def alpha_of(state: RunState) -> float:
 def shared_tasks(state: RunState, arm: str, baseline: str, last_round: float = math.inf) -> TaskTrials:
     """An arm that was decided is compared on the rounds that decided it."""
     ours = [trial for (_, name), trials in state.cells.items() if name == arm for trial in trials]
-    last_round = min([last_round, *(trial.rep - 1 for trial in ours if trial.skip and trial.decided)])
+    last_round = min([last_round, *(trial.rep - 1 for trial in ours if trial.decided)])
     shared: TaskTrials = {}
     for task in state.matrix.tasks:
         one, other = state.counted(task, arm), state.counted(task, baseline)

@@ -1,5 +1,7 @@
 """The trials and the state of a run, as `status --json` and `report --format json` give them."""
 
+from itertools import groupby
+
 from msgspec import Struct
 
 from runner.record.folder import FORMAT
@@ -65,16 +67,8 @@ class RunStatus(Struct, kw_only=True):
 
 def short_sequence(calls: tuple[str, ...]) -> str:
     """context → search×2 → explore"""
-    words: list[str] = []
-    before, times = None, 0
-    for name in calls:
-        if name == before:
-            times += 1
-            words[-1] = f"{short_tool(name)}×{times}"
-        else:
-            before, times = name, 1
-            words.append(short_tool(name))
-    return " → ".join(words)
+    runs = [(short_tool(name), len(list(same))) for name, same in groupby(calls)]
+    return " → ".join([name if times == 1 else f"{name}×{times}" for name, times in runs])
 
 
 def in_matrix_order(state: RunState) -> list[Trial]:
@@ -88,7 +82,7 @@ def trial_row(state: RunState, trial: Trial) -> TrialRow:
     cost, seconds, total, fresh, output, read, written, turns, calls, reads, greps, bash, payload = trial.measures()
     return TrialRow(
         trial.id, trial.task, trial.arm, trial.rep, len(trial.attempts), trial.status, trial.stalled, trial.counted,
-        list({finding.code: None for finding in findings}) if findings else [], state.passed(trial),
+        list(dict.fromkeys([finding.code for finding in findings])), state.passed(trial),
         turns, summary.reported_turns if summary else None, calls, reads, greps, bash, payload,
         seconds, cost, trial.figures.cost_exact,
         {"input": fresh, "output": output, "cache_read": read, "cache_write": written, "total": total},

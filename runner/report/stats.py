@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from runner.report.distributions import t_bound
-
 Sample = Sequence[float]
 Pairs = Sequence[tuple[Sample, Sample]]  # per task: the arm's values and the baseline's
 Verdict = Literal["lower", "higher", "equivalent", "inconclusive"]
@@ -87,6 +85,8 @@ def estimate(pairs: Pairs, geometric: bool, alpha: float = 0.05) -> Estimate:
         covariance = _covariance(arm_means, baseline_means) / tasks
     else:
         return Estimate(ratio - 1)
+    from runner.report.distributions import t_bound  # `status` and the UI's first paint need no interval
+
     t = t_bound(freedom, alpha)
     if geometric:
         # The floor keeps rounding error from becoming a verdict when every value is the same.

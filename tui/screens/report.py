@@ -30,14 +30,10 @@ class ReportScreen(RunScreen):
 
     def body(self, width: int, height: int) -> Frame:
         state, began = self.session.state, time.monotonic()
-        if (
-            self._built_for != (key := (state, state.version, round(state.spend_usd, 2), len(state.notes), width))
-            and began >= self._next_build
-        ):
-            self._built_for, self._blocks = (
-                key,
-                document(build_report(self.session.source, state, most_trials=MOST_ROWS + 1)),
-            )
+        key = (state, state.version, round(state.spend_usd, 2), len(state.notes), width)
+        if self._built_for != key and began >= self._next_build:
+            self._built_for = key
+            self._blocks = document(build_report(self.session.source, state, most_trials=MOST_ROWS + 1))
             self._frame = Frame([(("  ", ""), *line) for line in terminal_lines(self._blocks[1:], max(width - 4, 20))])
             self._next_build = began + min((time.monotonic() - began) * _REST, 3)
         return self.window(self._frame, height)
